@@ -1,0 +1,1 @@
+"""The paged key-value cache and the attention kernels."""

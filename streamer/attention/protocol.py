@@ -1,0 +1,24 @@
+"""How a network attends, without knowing whether a cache is behind it."""
+
+from typing import Protocol
+
+from torch import Tensor
+
+
+class Attention(Protocol):
+    """Causal attention within runs of events that are packed end to end.
+
+    Scores are scaled by 1/sqrt(head width). With a `sink`, the softmax's denominator gains 1.
+    """
+
+    def extend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """Add the events being encoded. Each attends to its run up to itself.
+
+        All four tensors are [events, heads, head width].
+        """
+
+    def probe(self, layer: int, query: Tensor) -> Tensor:
+        """Attend from just after each asked event, adding nothing. Call `extend` on the layer first.
+
+        The query and the result are [asked, probes, heads, head width].
+        """

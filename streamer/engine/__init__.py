@@ -1,0 +1,1 @@
+"""Case histories and the batch step. No I/O and no clock."""

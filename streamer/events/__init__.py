@@ -1,0 +1,1 @@
+"""Events in and records out: schemas, decoding, log files and simulated processes."""

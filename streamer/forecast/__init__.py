@@ -1,0 +1,1 @@
+"""The models behind one Forecaster protocol, and what refines their forecasts."""

@@ -1,0 +1,144 @@
+"""What a model reads: runs of events, one case each, packed end to end."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamer.events.batch import SECOND, Events
+from streamer.forecast.vocabulary import Vocabulary
+
+WINDOW = 128
+
+
+def window_start(position: Any) -> Any:
+    """Where the window begins for the event at `position` (from 0) of a case.
+
+    A full window restarts from its last half, so the answer depends on the position alone.
+    """
+    half = WINDOW // 2
+    return np.maximum(position // half - 1, 0) * half
+
+
+def spans(starts: NDArray[Any], lengths: NDArray[Any]) -> NDArray[np.int64]:
+    """The ranges `start` to `start + length`, end to end."""
+    ends = np.cumsum(lengths, dtype=np.int64)
+    return np.repeat(starts - ends + lengths, lengths) + np.arange(ends[-1] if len(ends) else 0)
+
+
+def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """Run `i` is the events `offsets[i]` to `offsets[i + 1]`: part of one case, in time order.
+
+    A forecast is wanted after each of a run's last `asked` events. One case may have several runs, the
+    newest last. A model's answer depends on a run's content, never on `case`.
+    """
+
+    offsets: NDArray[np.int64]
+    activity: NDArray[np.int32]  # per event
+    time: NDArray[np.int64]  # per event, microseconds since 1970
+    case: NDArray[np.int64]  # a small number under which the cache files the run
+    asked: NDArray[np.int64]
+    skipped: NDArray[np.int64]  # how many of the case's events come before the run
+    started: NDArray[np.int64]  # the time of the case's first event
+    fresh: NDArray[np.bool_]  # whether the asked events are news; a late event asks again about an old one
+
+    def __len__(self) -> int:
+        return len(self.case)
+
+    @cached_property
+    def lengths(self) -> NDArray[np.int64]:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def run(self) -> NDArray[np.int64]:
+        """Each event's run."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @cached_property
+    def position(self) -> NDArray[np.int64]:
+        """Each event's place in its run."""
+        return np.arange(len(self.time)) - self.offsets[self.run]
+
+    @cached_property
+    def rows(self) -> NDArray[np.int64]:
+        """The asked events, in the order of a Prediction's rows."""
+        return spans(self.offsets[1:] - self.asked, self.asked)
+
+    @cached_property
+    def observed(self) -> NDArray[np.int64]:
+        """The events that complete a new transition, which begins at the event before."""
+        rows = self.rows
+        return rows[self.fresh[self.run[rows]] & (self.position[rows] > 0)]
+
+    def gap_before(self, events: NDArray[np.int64]) -> NDArray[np.float64]:
+        """Seconds from the previous event to each of `events`; 0 for a run's first."""
+        return (self.time[events] - self.time[events - (self.position[events] > 0)]) / SECOND
+
+    def take(self, runs: NDArray[np.int64], lengths: NDArray[np.int64] | None = None) -> Sequences:
+        """The chosen runs. Cut to `lengths`, each asks about its last event alone."""
+        kept = self.lengths[runs] if lengths is None else lengths
+        events = spans(self.offsets[runs], kept)
+        return Sequences(
+            offsets_of(kept),
+            self.activity[events],
+            self.time[events],
+            self.case[runs],
+            self.asked[runs] if lengths is None else np.ones(len(runs), np.int64),
+            self.skipped[runs],
+            self.started[runs],
+            self.fresh[runs],
+        )
+
+    def windows(self) -> Sequences:
+        """Whole cases cut into the windows that the engine would use. `rows` keeps its order."""
+        rows = self.rows
+        run, position = self.run[rows], self.position[rows]
+        start = window_start(position)
+        last = np.flatnonzero(np.diff(run, append=-1) | np.diff(start, append=-1))
+        run, start = run[last], start[last]
+        lengths = position[last] + 1 - start
+        events = spans(self.offsets[run] + start, lengths)
+        return Sequences(
+            offsets_of(lengths),
+            self.activity[events],
+            self.time[events],
+            self.case[run],
+            np.diff(last, prepend=-1),
+            start,
+            self.started[run],
+            self.fresh[run],
+        )
+
+    @classmethod
+    def of_cases(cls, offsets: NDArray[Any], activity: NDArray[Any], time: NDArray[Any]) -> Sequences:
+        """One run per whole case, asking about every event."""
+        count = len(offsets) - 1
+        return cls(
+            offsets,
+            activity.astype(np.int32, copy=False),
+            time,
+            np.arange(count),
+            np.diff(offsets),
+            np.zeros(count, np.int64),
+            time[offsets[:-1]],
+            np.ones(count, bool),
+        )
+
+    @classmethod
+    def of_log(cls, events: Events, vocabulary: Vocabulary) -> Sequences:
+        """The whole cases of a log that is in time order, oldest case first."""
+        case = Vocabulary().encode(events.case_id.tolist())
+        order = np.argsort(case, kind="stable")
+        activity = vocabulary.encode(events.activity.tolist())
+        return cls.of_cases(offsets_of(np.bincount(case)), activity[order], events.time[order])

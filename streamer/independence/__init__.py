@@ -1,0 +1,1 @@
+"""Local-independence tests, dependence graphs and the monitor."""

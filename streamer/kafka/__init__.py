@@ -1,0 +1,1 @@
+"""The Kafka clients, the transactional loop and the state topic."""

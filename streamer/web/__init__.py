@@ -1,0 +1,1 @@
+"""HTTP endpoints, the status page and HTML reports."""

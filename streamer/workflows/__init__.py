@@ -1,0 +1,1 @@
+"""The parts wired together, with their settings."""
