@@ -1,0 +1,170 @@
+"""Model folders: `model.json` and the files that it lists."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import tempfile
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from streamer.errors import StreamerError
+from streamer.forecast.protocol import Model
+
+FORMAT = 1
+MANIFEST = "model.json"
+ENTRY_POINTS = "streamer.forecasters"
+
+FileName = Annotated[str, msgspec.Meta(pattern=r"\A\w[\w.-]*\Z")]
+Sha256 = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+
+
+class Version(msgspec.Struct):
+    """The one field that every format keeps."""
+
+    streamer_model: int
+
+
+class Manifest(Version):
+    kind: str
+    id: str
+    config: dict[str, Any]
+    files: dict[FileName, Sha256]
+
+    def stored_names(self) -> dict[str, str]:
+        """A file's name on disk holds its digest, so a new model never writes over the old one's files."""
+        return {name: f"{digest[:12]}.{name}" for name, digest in self.files.items()}
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A model's content, whether or not it is on disk."""
+
+    kind: str
+    config: dict[str, Any]
+    files: dict[str, bytes]
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        return {name: hashlib.sha256(content).hexdigest() for name, content in self.files.items()}
+
+    @cached_property
+    def id(self) -> str:
+        content = json.dumps([self.config, self.digests], sort_keys=True)
+        return f"{self.kind}@{hashlib.sha256(content.encode()).hexdigest()[:6]}"
+
+
+def check_writable(path: str | Path) -> None:
+    """Refuse a place that holds anything but a model. Call it before long work."""
+    path = Path(path)
+    if path.exists() and not (path.is_dir() and (_holds_model(path) or not any(path.iterdir()))):
+        raise StreamerError(f"{path} exists and is not a model folder. Name a new or empty folder.")
+    nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise StreamerError(f"Cannot write a model to {path}: {nearest} is not a writable folder.")
+
+
+def write_folder(path: str | Path, kind: str, config: dict[str, Any], files: dict[str, bytes]) -> Folder:
+    """Write a model, or replace one. A crash leaves the old model or the new, and other files stay."""
+    path = Path(path)
+    check_writable(path)
+    folder = Folder(kind, json.loads(json.dumps(config, allow_nan=False)), files)
+    manifest = Manifest(FORMAT, kind, folder.id, folder.config, folder.digests)
+    names = manifest.stored_names()
+    contents = {names[name]: content for name, content in files.items()}
+    contents[MANIFEST] = msgspec.json.format(msgspec.json.encode(manifest)) + b"\n"  # last: it is the switch
+    try:
+        outdated = _listed_files(path) - contents.keys()
+        _install(path, contents)
+        for name in outdated:
+            (path / name).unlink(missing_ok=True)
+    except OSError as error:
+        raise StreamerError(f"Cannot write a model to {path}: {error.strerror}.") from error
+    return folder
+
+
+def read_folder(path: str | Path) -> Folder:
+    """Read a model's content and check it against its digests."""
+    path = Path(path)
+    if not (path / MANIFEST).is_file():
+        raise StreamerError(f"{path} is not a model folder: it has no {MANIFEST}. `streamer fit` makes one.")
+    try:
+        manifest = _read_manifest(path)
+        files = {name: (path / stored).read_bytes() for name, stored in manifest.stored_names().items()}
+    except msgspec.DecodeError as error:
+        raise _damaged(path, f"{MANIFEST} is not valid ({error})") from error
+    except OSError as error:
+        raise _damaged(path, f"{error.filename} cannot be read ({error.strerror})") from error
+    folder = Folder(manifest.kind, manifest.config, files)
+    for name, stored in manifest.stored_names().items():
+        if folder.digests[name] != manifest.files[name]:
+            raise _damaged(path, f"{stored} does not match its checksum")
+    if folder.id != manifest.id:
+        raise _damaged(path, f"{MANIFEST} has been changed")
+    return folder
+
+
+def load_model(path: str | Path) -> Model:
+    """Load a model folder with whichever installed package provides its kind."""
+    folder = read_folder(path)
+    loaders = entry_points(group=ENTRY_POINTS)
+    if folder.kind not in loaders.names:
+        raise StreamerError(
+            f"{path} holds a model of kind {folder.kind!r}, and the installed kinds are "
+            f"{', '.join(sorted(loaders.names))}. Install the package that provides it."
+        )
+    model: Model = loaders[folder.kind].load()(folder)
+    return model
+
+
+def _install(path: Path, contents: dict[str, bytes]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    exists = path.exists()
+    with tempfile.TemporaryDirectory(prefix=".streamer-", dir=path if exists else path.parent) as scratch:
+        staged = Path(scratch) / "model"
+        staged.mkdir()
+        for name, content in contents.items():
+            with (staged / name).open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        if exists:
+            for name in contents:
+                (staged / name).replace(path / name)
+        else:
+            staged.rename(path)
+
+
+def _read_manifest(path: Path) -> Manifest:
+    text = (path / MANIFEST).read_bytes()
+    version = msgspec.json.decode(text, type=Version).streamer_model
+    if version > FORMAT:
+        raise StreamerError(
+            f"{path} is in model format {version}, and this streamer reads up to {FORMAT}. Upgrade streamer."
+        )
+    return msgspec.json.decode(text, type=Manifest)
+
+
+def _holds_model(path: Path) -> bool:
+    try:
+        msgspec.json.decode((path / MANIFEST).read_bytes(), type=Version)
+    except (OSError, msgspec.DecodeError):
+        return False
+    return True
+
+
+def _listed_files(path: Path) -> set[str]:
+    try:
+        return set(_read_manifest(path).stored_names().values())
+    except (FileNotFoundError, msgspec.DecodeError):
+        return set()
+
+
+def _damaged(path: Path, cause: str) -> StreamerError:
+    return StreamerError(f"The model folder {path} is damaged: {cause}. Copy it again or fit it again.")
