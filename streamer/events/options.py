@@ -1,0 +1,124 @@
+"""How records and log files are turned into events."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
+
+from streamer.errors import StreamerError
+
+# Microseconds in each unit that --time-format may name in place of a pattern.
+TIME_UNITS = {
+    "nanoseconds": "0.001",
+    "microseconds": "1",
+    "milliseconds": "1e3",
+    "seconds": "1e6",
+    "minutes": "60e6",
+    "hours": "3600e6",
+    "days": "86400e6",
+    "excel": "86400e6",
+}
+
+
+class InputOptions(BaseModel):
+    """Each field is the flag of the same name."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    case_field: str | None = Field(
+        None, description="Column or dotted path of the case id, or @key or @header.NAME."
+    )
+    activity_field: str | None = Field(None, description="Column or dotted path of the activity.")
+    time_field: str | None = Field(None, description="Column or dotted path of the time, or @timestamp.")
+    time_format: str | None = Field(
+        None, description="A pattern such as '%d/%m/%Y %H:%M', or the unit of numbers, such as 'hours'."
+    )
+    timezone: str = Field("UTC", description="Zone of times that name none, such as Europe/Berlin.")
+    end_activity: tuple[str, ...] = Field((), description="An activity that closes its case.")
+    where: tuple[str, ...] = Field((), description="FIELD=VALUE: keep only the records that match.")
+    deadline_field: str | None = Field(None, description="Field with the time by which the case should end.")
+    event_id_field: str | None = Field(None, description="Field with the id that a resent event keeps.")
+    envelope: Literal["auto", "none"] = Field(
+        "auto", description="Whether Debezium, Kafka Connect and CloudEvents envelopes are opened."
+    )
+    schema_registry: SecretStr | None = Field(
+        None, description="URL of the Schema Registry for Avro records, with user:password@ if it needs them."
+    )
+    lifecycle: Literal["all", "complete", "append"] = Field(
+        "all", description="Of a file's lifecycle events keep all, only completions, or all under own names."
+    )
+    encoding: str | None = Field(None, description="Encoding of a text file, such as cp1251.")
+    sheet: str | None = Field(None, description="Name of the workbook's sheet that holds the log.")
+    skip_bad_rows: bool = Field(False, description="Report a file's bad rows and go on without them.")
+    max_record_bytes: int = Field(1 << 20, gt=0, description="Largest record accepted.")
+    max_depth: int = Field(32, gt=0, le=200, description="Deepest nesting accepted in a record.")
+    max_id_length: int = Field(256, gt=0, description="Most characters in a case id.")
+    max_activity_length: int = Field(256, gt=0, description="Most characters in an activity.")
+
+    @classmethod
+    def of(cls, **options: Any) -> InputOptions:
+        """Build from a user's keywords; a mistake in them is a `StreamerError`."""
+        try:
+            return cls(**options)
+        except ValidationError as error:
+            problems = "; ".join(f"{problem['loc'][0]}: {problem['msg']}" for problem in error.errors())
+            raise StreamerError(problems.replace("Value error, ", "")) from None
+
+    @property
+    def conditions(self) -> dict[str, set[str]]:
+        """The values that `where` allows for each field: every field must hold one of its own."""
+        allowed: dict[str, set[str]] = {}
+        for condition in self.where:
+            field, _, value = condition.partition("=")
+            allowed.setdefault(field, set()).add(value)
+        return allowed
+
+    @field_validator("end_activity", "where", mode="before")
+    @classmethod
+    def _one_or_many(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            return [f"{field}={value}" for field, value in given.items()]
+        return [given] if isinstance(given, str) else given
+
+    @field_validator("where")
+    @classmethod
+    def _has_field_and_value(cls, conditions: tuple[str, ...]) -> tuple[str, ...]:
+        for condition in conditions:
+            if condition.find("=") < 1:
+                raise ValueError(f"{condition!r} is not of the form FIELD=VALUE")
+        return conditions
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_a_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"{name!r} is no time zone; use a name such as Europe/Berlin") from None
+        return name
+
+    @field_validator("time_format")
+    @classmethod
+    def _is_pattern_or_unit(cls, given: str | None) -> str | None:
+        if given is not None and "%" not in given and given not in TIME_UNITS:
+            units = ", ".join(TIME_UNITS)
+            raise ValueError(f"{given!r} is neither a pattern such as '%d/%m/%Y %H:%M' nor one of {units}")
+        return given
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_an_encoding(cls, name: str | None) -> str | None:
+        try:
+            "x".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError(f"{name!r} is no text encoding; use a name such as cp1251") from None
+        return name
+
+    @field_validator("schema_registry")
+    @classmethod
+    def _is_a_web_address(cls, url: SecretStr | None) -> SecretStr | None:
+        if url is not None and not url.get_secret_value().startswith(("http://", "https://")):
+            raise ValueError("must start with http:// or https://")
+        return url

@@ -1,0 +1,138 @@
+"""Turns the bytes of keys and values into Python objects, within the limits on size and nesting."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from streamer.events.envelopes import cloud_attributes, unwrapped
+from streamer.events.options import InputOptions
+from streamer.events.raw import RawRecords
+from streamer.events.reasons import Reason, Unusable, Verdicts, shown
+
+# Fractions stay text, so that an id such as 1.10 is kept as written and a time loses no digit.
+_parse_json = msgspec.json.Decoder(float_hook=str).decode
+_NOT_JSON = (msgspec.MsgspecError, UnicodeError, RecursionError, TypeError)
+_AVRO_MAGIC, _BOM = b"\0", b"\xef\xbb\xbf"
+_CONNECT_STRUCT = re.compile(r"Struct\{\w+=([^,]*)\}")
+
+
+class PayloadParser:
+    def __init__(self, options: InputOptions) -> None:
+        self._options = options
+        self._avro = None
+        if options.schema_registry:
+            from streamer.events.avro import AvroReader
+
+            self._avro = AvroReader(options.schema_registry.get_secret_value())
+
+    def values(self, records: RawRecords, verdicts: Verdicts) -> list[Any]:
+        """Each record's object. Tombstones are skipped, and what cannot be parsed is rejected."""
+        values = self._within_size(records.value, verdicts)
+        cloud = self._cloud_attributes(records)
+        objects: list[Any] = []
+        parsed = map(_parse_json, values)
+        while len(objects) < len(values):
+            try:
+                objects.extend(parsed)  # keeps what came before a failure, and resumes after it
+            except _NOT_JSON:
+                row = len(objects)
+                objects.append(self._second_try(row, records.value[row], row in cloud, verdicts))
+        self._check_depth(values, objects, verdicts)
+        for row, attributes in cloud.items():
+            objects[row] = {**attributes, "data": objects[row]}
+        return objects
+
+    def key(self, key: bytes | None) -> Any:
+        """What a key stands for: its text, or the value of its only field, or all of its fields."""
+        if key is None or len(key) > self._options.max_record_bytes:
+            return None
+        try:
+            if key.startswith(_AVRO_MAGIC):
+                is_integer = len(key) in (4, 8) and not self._avro  # from Java's integer serializers
+                return int.from_bytes(key) if is_integer else _only_field(self._parse(key))
+            if key.startswith((b"{", b'"')):
+                return _only_field(unwrapped(self._parse(key)))
+        except Unusable:
+            pass
+        try:
+            text = key.decode()
+        except UnicodeError:
+            return None
+        struct = _CONNECT_STRUCT.fullmatch(text)
+        return struct[1] if struct else text
+
+    def _within_size(self, values: Sequence[bytes | None], verdicts: Verdicts) -> list[bytes]:
+        """The values, with those that are absent or too large emptied."""
+        limit = self._options.max_record_bytes
+        kept = [value or b"" for value in values]
+        if max(map(len, kept), default=0) > limit:
+            for row, value in enumerate(kept):
+                if len(value) > limit:
+                    message = f"the record has {len(value)} bytes; --max-record-bytes allows {limit}"
+                    verdicts.reject(row, Reason.TOO_LARGE, message)
+                    kept[row] = b""
+        return kept
+
+    def _cloud_attributes(self, records: RawRecords) -> dict[int, dict[str, Any]]:
+        if self._options.envelope == "none" or not any(records.headers):
+            return {}
+        return {row: found for row, found in enumerate(map(cloud_attributes, records.headers)) if found}
+
+    def _second_try(self, row: int, value: bytes | None, is_cloud_event: bool, verdicts: Verdicts) -> Any:
+        if row in verdicts.by_row:
+            return None
+        if value is None:
+            if not is_cloud_event:
+                verdicts.skip(row)
+            return None
+        try:
+            return self._parse(value)
+        except Unusable as problem:
+            # A CloudEvent's data may be of any type, and its headers can describe the event alone.
+            if not is_cloud_event or value.lstrip().startswith(b"{"):
+                verdicts.reject(row, problem.reason, str(problem))
+            return None
+
+    def _parse(self, value: bytes) -> Any:
+        try:
+            if value.startswith(_AVRO_MAGIC) and len(value) > 5:
+                if self._avro is None:
+                    raise Unusable(
+                        Reason.UNKNOWN_SCHEMA, "the record looks like Avro; pass --schema-registry"
+                    )
+                return self._avro.read(value)
+            return _parse_json(value.removeprefix(_BOM))
+        except RecursionError:
+            raise Unusable(Reason.TOO_DEEP, self._too_deep()) from None
+        except _NOT_JSON as error:
+            raise Unusable(Reason.MALFORMED, f"{shown(value[:200])} is not JSON: {error}") from None
+
+    def _check_depth(self, values: list[bytes], objects: list[Any], verdicts: Verdicts) -> None:
+        """A record is no deeper than it has opening brackets, so few need to be walked."""
+        limit = self._options.max_depth
+        for row, value in enumerate(values):
+            may_be_deep = value.count(b"{") + value.count(b"[") > limit or value.startswith(_AVRO_MAGIC)
+            if may_be_deep and _is_deeper(objects[row], limit):
+                verdicts.reject(row, Reason.TOO_DEEP, self._too_deep())
+                objects[row] = None
+
+    def _too_deep(self) -> str:
+        return f"the record is nested deeper than the {self._options.max_depth} levels of --max-depth"
+
+
+def _only_field(key: Any) -> Any:
+    return next(iter(key.values())) if isinstance(key, dict) and len(key) == 1 else key
+
+
+def _is_deeper(value: Any, limit: int) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(limit):
+        if not level:
+            break
+        children = (parent.values() if type(parent) is dict else parent for parent in level)
+        level = [child for family in children for child in family if type(child) in (dict, list)]
+    return bool(level)

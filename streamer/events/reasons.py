@@ -1,0 +1,56 @@
+"""Why a record cannot be used."""
+
+from __future__ import annotations
+
+import reprlib
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    """The decoder's reason codes. They are metric labels, so the set stays small and fixed."""
+
+    TOO_LARGE = "too_large"
+    TOO_DEEP = "too_deep"
+    MALFORMED = "malformed"
+    MISSING_FIELD = "missing_field"
+    AMBIGUOUS_FIELD = "ambiguous_field"
+    BAD_CASE = "bad_case"
+    BAD_ACTIVITY = "bad_activity"
+    BAD_TIME = "bad_time"
+    FUTURE_TIME = "future_time"
+    BAD_DEADLINE = "bad_deadline"
+    UNKNOWN_SCHEMA = "unknown_schema"
+
+
+class Unusable(Exception):
+    """Raised for one record, and caught before it can touch the others."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class Verdicts:
+    """The rows of a batch that give no event. The first verdict on a row stands."""
+
+    def __init__(self) -> None:
+        self.by_row: dict[int, tuple[Reason, str] | None] = {}
+
+    def reject(self, row: int, reason: Reason, message: str) -> None:
+        self.by_row.setdefault(row, (reason, message))
+
+    def skip(self, row: int) -> None:
+        self.by_row.setdefault(row, None)
+
+    def rejected(self) -> list[tuple[int, str, str]]:
+        return sorted((row, why[0].value, why[1]) for row, why in self.by_row.items() if why)
+
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 60
+_BRIEF.maxlevel, _BRIEF.maxlist = 2, 20
+
+
+def shown(value: object) -> str:
+    """A user's value for a message: short, quoted, and with control characters escaped."""
+    return _BRIEF.repr(value)

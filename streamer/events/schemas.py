@@ -1,0 +1,158 @@
+"""The public shapes of the records that go in and come out."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic.json_schema import models_json_schema
+
+SCHEMA_VERSION = 1
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+Seconds = Annotated[float, Field(ge=0)]
+Name = Annotated[str, Field(min_length=1)] | int
+
+
+class _Shape(BaseModel):
+    # Fields may be added within a schema version, so readers must allow those that they do not know.
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class Event(_Shape):
+    """Something that happened in a case, under the default field names."""
+
+    case_id: Name
+    """The case. A number counts as its text."""
+    activity: Name
+    """What happened."""
+    timestamp: datetime | float
+    """ISO 8601, or seconds, milliseconds, microseconds or nanoseconds since 1970, told apart by size."""
+    end: bool | None = None
+    """True closes the case."""
+    event_id: Name | None = None
+    """Makes a resent event count once."""
+
+
+class Origin(_Shape):
+    """The input record. For a file: partition 0 and the number of the data row, from 0."""
+
+    partition: int
+    offset: int
+
+
+class Candidate(_Shape):
+    """An activity that may come next."""
+
+    activity: str
+    p: Probability
+
+
+class Quantiles(_Shape):
+    """A duration's 10th, 50th and 90th percentiles, in seconds."""
+
+    p10: Seconds
+    p50: Seconds
+    p90: Seconds
+
+
+class Wait(Quantiles):
+    """The time until the next event, if one comes, in seconds."""
+
+    mean: Seconds
+
+
+class PathStep(_Shape):
+    """One event on the likely way ahead."""
+
+    activity: str
+    wait: Seconds
+
+
+class _Record(_Shape):
+    schema_version: Literal[1] = Field(alias="schema")
+    """Rises when a field changes its meaning or goes away."""
+
+
+class Forecast(_Record):
+    """What is expected of a case after its latest event."""
+
+    type: Literal["forecast"]
+    case_id: str
+    seq: int = Field(ge=1)
+    """The number of events in the case so far."""
+    activity: str
+    """The activity of the case's latest event."""
+    timestamp: AwareDatetime
+    """The time of the case's latest event; waits count from it."""
+    origin: Origin
+    model: str
+    """The kind and id of the model."""
+    support: int = Field(ge=0)
+    """The number of observed transitions behind the forecast."""
+    next: list[Candidate]
+    """The likeliest next activities, best first. Empty for a closed case, or with no support."""
+    wait: Wait | None
+    """Null whenever `next` is empty."""
+    p_end: Probability | None
+    """The chance that the case has no more events. Null until some case has been seen to end."""
+    path: list[PathStep] | None = None
+    """With --horizon: the events ahead, up to the expected end."""
+    remaining: Quantiles | None = None
+    """With --remaining: the time until the case ends."""
+    p_late: Probability | None = None
+    """With a deadline: the chance that the case ends after it."""
+
+
+class _Alert(_Record):
+    type: Literal["alert"]
+    id: str
+    """Stays the same if the alert is ever written again."""
+    timestamp: AwareDatetime
+    """The event time at which it was detected."""
+    message: str
+    """The finding in a sentence."""
+
+
+class ProcessAlert(_Alert):
+    """A change in how one activity drives another, across the whole process."""
+
+    kind: Literal["dependence_appeared", "dependence_vanished", "dependence_changed", "rule_violated"]
+    source: str
+    target: str
+    given: list[str]
+    """The activities whose past was allowed for."""
+    p_value: Probability
+    effect: float
+    """The extra `target` events that follow each `source`; negative for fewer."""
+
+
+class CaseAlert(_Alert):
+    """Something unusual in one case. The case's next forecast outdates it."""
+
+    kind: Literal["overdue", "unexpected_event"]
+    case_id: str
+
+
+Output = Forecast | ProcessAlert | CaseAlert
+
+
+def parse_output(record: str | bytes) -> Output:
+    """Check one JSON record from the output topic or from `replay`, and return it typed."""
+    return _OUTPUT.validate_json(record)
+
+
+def json_schema() -> dict[str, Any]:
+    """One JSON Schema that any record in or out satisfies, with each shape under `$defs`."""
+    shapes = (Event, Forecast, ProcessAlert, CaseAlert)
+    references, definitions = models_json_schema([(shape, "validation") for shape in shapes])
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "streamer records",
+        "anyOf": list(references.values()),
+        **definitions,
+    }
+
+
+_OUTPUT: TypeAdapter[Output] = TypeAdapter(Output)

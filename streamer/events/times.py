@@ -1,0 +1,184 @@
+"""Times as producers write them, to microseconds since 1970 in UTC."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from streamer.errors import StreamerError
+from streamer.events.batch import NO_TIME, SECOND
+from streamer.events.options import TIME_UNITS, InputOptions
+from streamer.events.reasons import shown
+
+DAY = 86_400 * SECOND
+EPOCH, LOCAL_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
+MICROSECOND = timedelta(microseconds=1)
+EARLIEST = (datetime.min - LOCAL_EPOCH) // MICROSECOND
+LATEST = (datetime.max - LOCAL_EPOCH) // MICROSECOND
+EXCEL_EPOCH = datetime(1899, 12, 30)
+
+NUMBER = r"[+-]?(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE][+-]?[0-9]{1,2})?"
+_NUMBER = re.compile(NUMBER)
+_ZONE_SUFFIX = re.compile(r"(?: ?(?:UTC|GMT)|z|\[[\w/+-]+\])$")  # as BigQuery and Java print them
+
+
+class TimeParser:
+    """Reads each value by itself, so that its time never depends on its neighbours."""
+
+    def __init__(self, options: InputOptions) -> None:
+        self._format = options.time_format
+        self._zone = None if options.timezone == "UTC" else ZoneInfo(options.timezone)
+        self._zone_name = options.timezone
+        self._unit = Decimal(TIME_UNITS[self._format]) if self._format in TIME_UNITS else None
+        self.pattern = _chrono(self._format) if self._format and not self._unit else None
+        if self.pattern:
+            self._check_pattern(self.pattern)
+
+    def parse(self, values: Sequence[Any]) -> NDArray[np.int64]:
+        """The time of each value, and `NO_TIME` where it holds none."""
+        if self.pattern:
+            return self._parse_by_pattern(values, self.pattern)
+        times = self._parse_uniform(values)
+        if times is None:
+            times = np.array([self._parse_one(value) for value in values], np.int64)
+        return in_range(times)
+
+    def complaint(self, value: object) -> str:
+        """Why `value` was not read as a time, and what to do."""
+        if value is None or value == "":
+            return "is empty"
+        if self._zone and self._is_skipped_by_clocks(value):
+            return (
+                f"{shown(value)} does not exist in {self._zone_name}, whose clocks skip it; check --timezone"
+            )
+        if self._format:
+            return f"{shown(value)} does not fit --time-format {self._format!r}"
+        return f"{shown(value)} is not a date and time; write ISO 8601, or describe it with --time-format"
+
+    def from_text(self, text: pl.Series, pattern: str) -> NDArray[np.int64]:
+        """The times of a whole column that follows one pattern."""
+        return self.from_moments(text.str.to_datetime(pattern, time_unit="us", strict=False, cache=False))
+
+    def from_moments(self, moments: pl.Series) -> NDArray[np.int64]:
+        """The times of a column of dates or datetimes."""
+        if getattr(moments.dtype, "time_zone", None) is None:
+            moments = moments.cast(pl.Datetime("us"))
+            if self._zone:
+                moments = moments.dt.replace_time_zone(
+                    self._zone_name, ambiguous="earliest", non_existent="null"
+                )
+        return in_range(moments.dt.epoch("us").fill_null(NO_TIME).to_numpy(writable=True))
+
+    def _parse_uniform(self, values: Sequence[Any]) -> NDArray[np.int64] | None:
+        """The two commonest columns, in bulk: all whole numbers, or all ISO 8601 with a zone."""
+        try:
+            if self._unit is None and set(map(type, values)) == {int}:
+                return from_epoch(np.array(values, np.int64))
+            moments = map(datetime.fromisoformat, values)
+            return np.array([(moment - EPOCH) // MICROSECOND for moment in moments], np.int64)
+        except (TypeError, ValueError, OverflowError):
+            return None
+
+    def _parse_by_pattern(self, values: Sequence[Any], pattern: str) -> NDArray[np.int64]:
+        text = [str(value).strip() if isinstance(value, str | int) else "" for value in values]
+        printable = [value if value.isprintable() else "" for value in text]
+        times = self.from_text(pl.Series(printable, dtype=pl.String), pattern)
+        for row in np.flatnonzero(times == NO_TIME).tolist():
+            # An envelope's own time is a number or ISO 8601, whatever the payload's look like.
+            value = values[row]
+            if isinstance(value, date | np.datetime64):
+                times[row] = self._parse_one(value)
+        return in_range(times)
+
+    def _parse_one(self, value: object) -> int:
+        try:
+            if isinstance(value, str):
+                return self._parse_text(value.strip())
+            if isinstance(value, np.datetime64):
+                value = value.astype("datetime64[us]").item()
+            if isinstance(value, datetime):
+                return self._from_moment(value)
+            if isinstance(value, date):
+                return self._from_moment(datetime(value.year, value.month, value.day))
+            if isinstance(value, int | float | Decimal | np.number):
+                return self._parse_text(str(value))
+        except (ValueError, OverflowError, TypeError):
+            pass
+        return NO_TIME
+
+    def _parse_text(self, text: str) -> int:
+        if _NUMBER.fullmatch(text):
+            return self._from_number(Decimal(text))
+        try:
+            return self._from_moment(datetime.fromisoformat(text))
+        except ValueError:
+            named_zone = _ZONE_SUFFIX.sub(lambda zone: "" if zone[0][0] == "[" else "Z", text)
+            return (datetime.fromisoformat(named_zone) - EPOCH) // MICROSECOND
+
+    def _from_number(self, number: Decimal) -> int:
+        if self._format == "excel":  # a day's fraction is only good to the millisecond
+            return self._from_moment(EXCEL_EPOCH + timedelta(milliseconds=round(number * DAY / 1000)))
+        size = abs(number)
+        unit = self._unit or (
+            SECOND if size < 10**11 else 1000 if size < 10**14 else 1 if size < 10**17 else 0
+        )
+        time = round(number * unit) if unit else int(number.scaleb(-3).to_integral_value("ROUND_FLOOR"))
+        return time if EARLIEST <= time <= LATEST else NO_TIME
+
+    def _from_moment(self, moment: datetime) -> int:
+        if moment.tzinfo is not None:
+            return int((moment - EPOCH) // MICROSECOND)
+        if self._zone is None:
+            return int((moment - LOCAL_EPOCH) // MICROSECOND)
+        first, second = moment.replace(tzinfo=self._zone), moment.replace(tzinfo=self._zone, fold=1)
+        time = (first - EPOCH) // MICROSECOND
+        # In an hour that clocks repeat, the first reading is the earlier; in one that they skip, the later.
+        return NO_TIME if time > (second - EPOCH) // MICROSECOND else time
+
+    def _is_skipped_by_clocks(self, value: object) -> bool:
+        return bool(TimeParser(InputOptions(time_format=self._format)).parse([value])[0] != NO_TIME)
+
+    def _check_pattern(self, pattern: str) -> None:
+        """A pattern must be able to read back a time that it wrote."""
+        sample = pl.Series([datetime(2001, 2, 3, 4, 5, 6, tzinfo=UTC)])
+        try:
+            if self.from_text(sample.dt.to_string(pattern.replace("%#z", "%z")), pattern)[0] != NO_TIME:
+                return
+        except pl.exceptions.PolarsError:
+            pass
+        raise StreamerError(
+            f"--time-format {self._format!r} describes no whole date; write it like '%d/%m/%Y %H:%M:%S'"
+        )
+
+
+def from_epoch(numbers: NDArray[Any]) -> NDArray[np.int64]:
+    """Numbers of seconds, milliseconds, microseconds or nanoseconds, each told apart by its size."""
+    size = np.abs(numbers.astype(np.float64) if numbers.dtype.kind == "f" else numbers.clip(min=-(2**63 - 1)))
+    scaled = np.where(size < 10**17, numbers, numbers // 1000)
+    scaled = scaled * np.where(size < 10**11, SECOND, np.where(size < 10**14, 1000, 1))
+    if numbers.dtype.kind == "f":
+        scaled = np.where(np.abs(scaled) <= LATEST, scaled.round(), NO_TIME)
+    return in_range(scaled.astype(np.int64))
+
+
+def in_range(times: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Blank the times outside the years 1 to 9999, which ISO 8601 could not write."""
+    times[(times < EARLIEST) | (times > LATEST)] = NO_TIME
+    return times
+
+
+def future_complaint(value: object) -> str:
+    return f"{shown(value)} is more than a day in the future; check the producer's clock and --time-format"
+
+
+def _chrono(pattern: str) -> str:
+    """A strptime pattern in the dialect that polars reads, which differs in fractions and offsets."""
+    return pattern.replace(".%f", "%.f").replace("%z", "%#z")

@@ -1,0 +1,69 @@
+"""What counts as an id, an activity, a flag and an event id, for streams and files alike."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from decimal import Decimal
+from hashlib import blake2b
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamer.events.reasons import shown
+
+TRUE_WORDS = frozenset({"true", "t", "yes", "y", "1", "1.0"})
+
+
+def as_text(value: Any) -> str | None:
+    """A single value as text; None for what is missing or has parts."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, float | np.floating):
+        # Frames hold whole numbers as floats as soon as one is missing.
+        return None if not np.isfinite(value) else str(int(value) if value.is_integer() else value)
+    return str(value) if isinstance(value, int | np.integer | Decimal | UUID) else None
+
+
+def as_texts(values: list[Any]) -> list[Any]:
+    kinds = set(map(type, values))
+    if kinds <= {str, type(None)}:
+        return values
+    return list(map(str if kinds == {int} else as_text, values))
+
+
+def is_true(value: Any) -> bool:
+    return value is True or (as_text(value) or "").strip().lower() in TRUE_WORDS
+
+
+def name_complaint(value: Any, limit: int, flag: str) -> str | None:
+    """Why a value cannot be a case id or an activity, if it cannot."""
+    text = as_text(value)
+    if text is None and isinstance(value, dict | list | bytes):
+        return f"{shown(value)} is not text or a number"
+    if text is None or not text.strip():
+        return "is empty"
+    if len(text) > limit:
+        return f"{shown(text)} has {len(text)} characters; {flag} allows {limit}"
+    if not text.isascii() and text.encode(errors="ignore").decode() != text:
+        return f"{shown(text)} is not valid Unicode"
+    return None
+
+
+def are_all_names(texts: list[Any], limit: int) -> bool:
+    """Whether `name_complaint` would find nothing, at the cost of a few passes in C."""
+    try:
+        "".join(texts).encode()
+    except (TypeError, UnicodeError):
+        return False
+    return max(map(len, texts), default=0) <= limit and all(map(str.strip, texts))
+
+
+def hash_ids(ids: Sequence[str | None]) -> NDArray[np.uint64]:
+    """64 bits for each id, and 0 for none. They are stored with the case, so this must never change."""
+    none = bytes(8)
+    digests = [blake2b(id_.encode(errors="replace"), digest_size=8).digest() if id_ else none for id_ in ids]
+    return np.frombuffer(bytearray().join(digests), "<u8")
