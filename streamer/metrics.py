@@ -1,0 +1,89 @@
+"""Every metric. Units are seconds and bytes, and no label holds a case id or an activity."""
+
+from typing import Any
+
+import numpy as np
+import prometheus_client
+from numpy.typing import ArrayLike
+from prometheus_client import Counter, Gauge
+
+prometheus_client.disable_created_metrics()
+
+_FAST = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_SLOW = (0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 3600)
+
+
+class Histogram(prometheus_client.Histogram):
+    def observe_many(self, values: ArrayLike) -> None:
+        """As `observe` for each value, at a cost per bucket rather than per value."""
+        amounts = np.asarray(values, np.float64)
+        counts = np.bincount(np.searchsorted(self._upper_bounds, amounts))
+        self._sum.inc(float(amounts.sum()))
+        for bucket in np.flatnonzero(counts):
+            self._buckets[bucket].inc(int(counts[bucket]))
+
+
+def _counter(name: str, meaning: str, *labels: str) -> Counter:
+    return Counter(name, meaning, labels, namespace="streamer")
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> Gauge:
+    return Gauge(name, meaning, labels, namespace="streamer")
+
+
+def _histogram(name: str, meaning: str, buckets: Any, *labels: str) -> Histogram:
+    return Histogram(name, meaning, labels, namespace="streamer", buckets=buckets)
+
+
+# Records
+EVENTS = _counter("events_total", "Events accepted.")
+FORECASTS = _counter("forecasts_total", "Forecasts committed.")
+DEAD_LETTERS = _counter("dead_letters_total", "Records that could not be used.", "reason")
+SKIPPED = _counter("skipped_total", "Records passed over on purpose, such as resends.", "reason")
+ALERTS = _counter("alerts_total", "Alerts committed.", "kind")
+
+# Time
+INFERENCE_SECONDS = _histogram(
+    "inference_seconds", "A model's time on its device for one batch.", _FAST, "model", "device", "phase"
+)
+STAGE_SECONDS = _histogram("stage_seconds", "One stage's time for one batch.", _FAST, "stage")
+END_TO_END_SECONDS = _histogram(
+    "end_to_end_seconds", "From a record's append to the commit of its forecast.", _SLOW
+)
+BATCH_SIZE = _histogram("batch_size", "Records in a batch.", [2**power for power in range(16)])
+
+# Kafka
+CONSUMER_LAG = _gauge("consumer_lag", "Input records that wait for a forecast.", "partition")
+PARTITIONS = _gauge("partitions", "Partitions that this replica holds: active or restoring.", "state")
+COMMITS = _counter("commits_total", "Batches committed, whatever they held.", "role")
+ABORTS = _counter("aborts_total", "Batches rolled back and read again.", "role")
+REBALANCES = _counter("rebalances_total", "Changes to this replica's partitions.", "role")
+EXPIRED_OFFSETS = _counter("expired_offsets_total", "Times that input was deleted before it was read.")
+RESTORE_SECONDS = _histogram("restore_seconds", "Time to restore partitions from the state topic.", _SLOW)
+
+# Memory
+OPEN_CASES = _gauge("open_cases", "Cases that have not ended.")
+EVICTED_CASES = _counter("evicted_cases_total", "Cases whose history was dropped.", "reason")
+CACHE_BYTES = _gauge("cache_bytes", "Size of the cached keys and values.")
+CACHE_HITS = _counter("cache_hits_total", "Cases whose earlier events needed no encoding.")
+CACHE_MISSES = _counter("cache_misses_total", "Cases whose earlier events were encoded again.")
+GPU_MEMORY_BYTES = _gauge("gpu_memory_bytes", "GPU memory held by tensors.")
+OUT_OF_MEMORY = _counter("out_of_memory_total", "Batches made smaller since the GPU's memory ran out.")
+
+# Forecasts against what then happened
+BASELINE = "baseline"  # the `model` label of the counts that a forecast has to beat
+SCORED = _counter("scored_total", "Forecasts whose next event has come.", "model")
+CORRECT = _counter("correct_total", "Scored forecasts whose likeliest activity came.", "model")
+COVERED = _counter("covered_total", "Scored forecasts whose wait fell within p10 to p90.", "model")
+
+# The monitor
+MONITOR_EVENTS = _counter("monitor_events_total", "Events that the monitor has read.")
+MONITOR_LAG = _gauge("monitor_lag", "Input records that the monitor has yet to read.")
+MONITOR_TESTS = _counter("monitor_tests_total", "Local-independence tests that the monitor has run.")
+MONITOR_ACTIVE = _gauge("monitor_active", "1 on the replica that monitors the stream.")
+MONITOR_AGE_SECONDS = _gauge("monitor_age_seconds", "Time since the monitor last finished a check.")
+
+# The process
+READY = _gauge("ready", "1 while /readyz passes.")
+MODEL_INFO = _gauge("model_info", "1 for each model in use.", "model", "device")
+KERNEL_INFO = _gauge("attention_kernel_info", "1 for the attention kernel in use.", "kernel", "device")
