@@ -17,8 +17,17 @@ class Attention(Protocol):
         All four tensors are [events, heads, head width].
         """
 
+    def store(self, layer: int, key: Tensor, value: Tensor) -> None:
+        """As `extend`, for a last layer whose result only probes need."""
+
     def probe(self, layer: int, query: Tensor) -> Tensor:
-        """Attend from just after each asked event, adding nothing. Call `extend` on the layer first.
+        """Attend from just after each asked event, adding nothing. Extend or store the layer first.
 
         The query and the result are [asked, probes, heads, head width].
+        """
+
+    def previous(self, notes: Tensor) -> Tensor:
+        """Store a row of notes for each event being encoded, and give those from before each asked event.
+
+        [events, width] in, [asked, width] out. A run's first event gets its own.
         """
