@@ -1,0 +1,50 @@
+PYTHON ?= python3
+PORT ?= 9092
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --python $(BIN)/python --constraint constraints.txt
+
+.PHONY: help install demo test lint kafka bench generate constraints
+
+help: ## list these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
+
+install: .venv/.installed ## install the streamer command into .venv
+
+demo: install ## forecast a simulated process; needs no broker
+	$(BIN)/streamer demo
+
+test: lint ## run the linter, the type checker and every test
+	$(BIN)/pytest
+
+lint: .venv/.installed-dev ## run only the linter and the type checker
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+kafka: install ## run a throw-away Apache Kafka on 127.0.0.1:9092, or PORT=
+	$(BIN)/python -m tests.support.broker --port $(PORT)
+
+bench: .venv/.installed-dev ## print the benchmark tables
+	$(BIN)/python -m benchmarks
+
+generate: .venv/.installed-dev ## rewrite the dashboard and the settings reference from their sources
+	$(BIN)/python -m deploy.dashboard > helm/streamer/files/dashboard.json
+	$(BIN)/python -m streamer.cli.reference > docs/configuration.md
+
+constraints: $(BIN)/uv ## pin the dependencies again after a change to pyproject.toml
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file constraints.txt
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("streamer needs Python 3.11 or later: name one with PYTHON=")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable '.[dev]'
+	@touch $@ .venv/.installed
