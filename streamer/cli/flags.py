@@ -54,8 +54,7 @@ def _usage(options: list[Option]) -> str:
 
 
 def _add(group: argparse._ArgumentGroup, option: Option) -> None:
-    text = " ".join((option.field.description or "").split())
-    text = (f"{text} [default: {option.default}]" if option.default else text).replace("%", "%%")
+    text = (option.meaning + (option.default and f" [default: {option.default}]")).replace("%", "%%")
     if option.style.positional:
         group.add_argument(option.key, nargs="?", metavar=option.metavar, help=text)
     elif option.is_switch:

@@ -32,6 +32,10 @@ class Option:
         return (self.owner.__doc__ or "Options").splitlines()[0].rstrip(".")
 
     @property
+    def meaning(self) -> str:
+        return " ".join((self.field.description or "").split())
+
+    @property
     def flag(self) -> str:
         return "--" + self.key.replace("_", "-")
 

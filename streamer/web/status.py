@@ -1,5 +1,6 @@
 """The status page. Its figures come from the metrics; the graph, alerts and cases are handed to it."""
 
+import secrets
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -57,6 +58,7 @@ class StatusPage:
         return render(
             "status.html",
             title=self._title,
+            nonce=secrets.token_hex(),
             waits=health.waits(),
             devices=list(by_label(metrics.MODEL_INFO, "device")),
             recent=Span(readings[-10:][0], now),
