@@ -21,7 +21,18 @@ from streamer.events.payloads import PayloadParser
 from streamer.events.raw import RawRecords
 from streamer.events.reasons import Reason, Verdicts
 from streamer.events.times import DAY, TimeParser, future_complaint
-from streamer.events.values import are_all_names, as_text, as_texts, hash_ids, is_true, name_complaint
+from streamer.events.values import (
+    are_all_names,
+    as_text,
+    as_texts,
+    composed,
+    hash_ids,
+    is_true,
+    name_complaint,
+    name_limit,
+)
+
+_NO_DEADLINE = frozenset({"None", "", "nan", "NaT", "<NA>"})  # as Python, numpy and pandas print it
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +57,7 @@ class Decoder:
         self._payloads = PayloadParser(self._options)
         self._extractor = Extractor(self._options, self._payloads)
         self._times = TimeParser(self._options)
-        self._end_activities = frozenset(self._options.end_activity)
+        self._end_activities = frozenset(map(composed, self._options.end_activity))
 
     def decode(self, records: RawRecords, now: int) -> Decoded:
         """Raises only `RegistryUnavailable`, after which the same records can be decoded again."""
@@ -82,11 +93,12 @@ class Decoder:
         now: int,
         verdicts: Verdicts,
     ) -> Decoded:
-        options = self._options
         kind = _kinds(columns)
         self._fill_unused(columns, kind, now, verdicts)
-        cases = self._names(columns.case_id, CASE, options.max_id_length, verdicts)
-        activities = self._names(columns.activity, ACTIVITY, options.max_activity_length, verdicts)
+        cases = self._names(columns.case_id, CASE, verdicts)
+        activities = self._names(columns.activity, ACTIVITY, verdicts)
+        if not "".join(activities).isascii():
+            activities = list(map(composed, activities))
         if self._end_activities:
             ends = np.fromiter(map(self._end_activities.__contains__, activities), bool, len(kind))
             kind[ends & (kind == Kind.EVENT)] = Kind.LAST
@@ -121,19 +133,18 @@ class Decoder:
                 columns.activity[row] = "-"
                 columns.timestamp[row] = columns.timestamp[row] or np.datetime64(now, "us")
 
-    def _names(self, values: list[Any], role: Role, limit: int, verdicts: Verdicts) -> list[Any]:
-        texts = as_texts(values)
+    def _names(self, values: list[Any], role: Role, verdicts: Verdicts) -> list[Any]:
+        texts, (limit, _) = as_texts(values), name_limit(role, self._options)
         if are_all_names(texts, limit):
             return texts
-        reason, flag = _NAME_LIMITS[role]
-        for row in [
-            row for row, text in enumerate(texts) if not (text and text.isalnum() and len(text) <= limit)
-        ]:
-            if complaint := name_complaint(values[row], limit, flag):
-                missing = values[row] is None
-                verdicts.reject(
-                    row, Reason.MISSING_FIELD if missing else reason, f"{self._label(role)} {complaint}"
-                )
+        is_fine = (text and text.isascii() and len(text) <= limit and not text.isspace() for text in texts)
+        texts = list(texts)
+        for row in [row for row, fine in enumerate(is_fine) if not fine]:
+            if complaint := name_complaint(values[row], role, self._options):
+                reason = Reason.BAD_CASE if role is CASE else Reason.BAD_ACTIVITY
+                message = f"in {self._label(role)}, {complaint}"
+                verdicts.reject(row, Reason.MISSING_FIELD if values[row] is None else reason, message)
+                texts[row] = ""
         return texts
 
     def _event_times(self, values: list[Any], now: int, verdicts: Verdicts) -> NDArray[np.int64]:
@@ -141,32 +152,24 @@ class Decoder:
         for row in ((times == NO_TIME) | (times > now + DAY)).nonzero()[0].tolist():
             value, label = values[row], self._label(TIME)
             if times[row] != NO_TIME:
-                verdicts.reject(row, Reason.FUTURE_TIME, f"{label} {future_complaint(value)}")
+                verdicts.reject(row, Reason.FUTURE_TIME, f"in {label}, {future_complaint(value)}")
             else:
                 reason = Reason.MISSING_FIELD if value is None else Reason.BAD_TIME
-                verdicts.reject(row, reason, f"{label} {self._times.complaint(value)}")
+                verdicts.reject(row, reason, f"in {label}, {self._times.complaint(value)}")
         return times
 
     def _deadlines(self, values: list[Any], verdicts: Verdicts) -> NDArray[np.int64]:
         deadlines = np.full(len(values), NO_TIME)
         if self._options.deadline_field:
-            rows = np.flatnonzero(
-                [bool(value is not None and value != "" and value == value) for value in values]
-            )
+            rows = np.flatnonzero([str(value) not in _NO_DEADLINE for value in values])
             deadlines[rows] = self._times.parse([values[row] for row in rows.tolist()])
             for row in rows[deadlines[rows] == NO_TIME].tolist():
                 complaint = self._times.complaint(values[row])
-                verdicts.reject(row, Reason.BAD_DEADLINE, f"{self._options.deadline_field} {complaint}")
+                verdicts.reject(row, Reason.BAD_DEADLINE, f"in {self._options.deadline_field}, {complaint}")
         return deadlines
 
     def _label(self, role: Role) -> str:
         return getattr(self._options, role.option) or role.own
-
-
-_NAME_LIMITS = {
-    CASE: (Reason.BAD_CASE, "--max-id-length"),
-    ACTIVITY: (Reason.BAD_ACTIVITY, "--max-activity-length"),
-}
 
 
 def _has_any(values: list[Any]) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
@@ -28,7 +28,7 @@ class Opened:
     defaults: dict[str, Any] = field(default_factory=dict)  # under an event's own field names
 
 
-def is_envelope(keys: Container[str]) -> bool:
+def is_envelope(keys: Collection[str]) -> bool:
     return _is_connect(keys) or _is_change(keys) or _is_flat_change(keys) or "specversion" in keys
 
 
@@ -63,17 +63,17 @@ def open_envelope(record: Body) -> Opened | None:
     return opened
 
 
-def _is_connect(keys: Container[str]) -> bool:
-    return "payload" in keys and "schema" in keys and "case_id" not in keys
+def _is_connect(keys: Collection[str]) -> bool:
+    return len(keys) == 2 and "payload" in keys and "schema" in keys
 
 
-def _is_change(keys: Container[str]) -> bool:
+def _is_change(keys: Collection[str]) -> bool:
     return (
         "op" in keys and ("after" in keys or "before" in keys or "source" in keys) and "case_id" not in keys
     )
 
 
-def _is_flat_change(keys: Container[str]) -> bool:
+def _is_flat_change(keys: Collection[str]) -> bool:
     return "__op" in keys or "__deleted" in keys
 
 
@@ -85,12 +85,12 @@ def _flat_kind(row: Body) -> Kind:
 
 
 def _open_change(change: Body) -> Opened | None:
-    operation = change["op"]
+    operation, source = change["op"], change.get("source")
+    if "after" not in change and "before" not in change and not isinstance(source, dict):
+        return Opened(change, {})  # a plain record that happens to have these names
     if operation in _ABOUT_NO_ROW:
         return None
     if not isinstance(operation, str) or operation not in _OPERATIONS:
-        if "after" not in change and "before" not in change:
-            return Opened(change, {})
         message = f"op {shown(operation)} is none of Debezium's; if this is no envelope, pass --envelope none"
         raise Unusable(Reason.MALFORMED, message)
     side = "before" if operation == "d" else "after"
@@ -99,7 +99,6 @@ def _open_change(change: Body) -> Opened | None:
         if operation != "d":
             raise Unusable(Reason.MALFORMED, f"the change's {side!r} is {shown(row)}, not a row")
         row = {}  # the case may still be in the key
-    source = change.get("source")
     changed_at = source.get("ts_ms") if isinstance(source, dict) else None
     # A delete has no `after`, yet paths such as after.order_id must still find its case.
     outer = {**change, "after": row}

@@ -17,7 +17,6 @@ from streamer.events.values import as_text, as_texts
 
 Shape = tuple[Any, ...]  # a record's keys
 _CACHED_SHAPE_SIZE = 10_000  # characters; with the cache's length, this bounds its memory
-_ABSENT: Body = {}
 
 
 class Columns(NamedTuple):
@@ -66,9 +65,11 @@ class Extractor:
         if set(map(type, objects)) == {dict}:
             return objects
         bodies = list(objects)
+        # A neighbour stands in for each rejected record, so that the batch keeps its single layout.
+        stand_in = next((body for body in bodies if isinstance(body, dict)), {})
         for row in [row for row, body in enumerate(bodies) if not isinstance(body, dict)]:
             verdicts.reject(row, Reason.MALFORMED, f"the record is {shown(bodies[row])}, not a JSON object")
-            bodies[row] = _ABSENT
+            bodies[row] = stand_in
         return bodies
 
     def _by_layout(self, bodies: Sequence[Body]) -> dict[_Layout, Sequence[int]]:
@@ -104,6 +105,8 @@ class Extractor:
     def _path_of(self, role: Role, names: list[str], has_default: bool) -> str | None:
         if named := getattr(self._options, role.option):
             return str(named)
+        if role.own in names:
+            return role.own
         candidates = role.surely(names) if has_default else role.candidates(names)
         return None if has_default and not candidates else role.only(candidates, names)
 
@@ -172,9 +175,8 @@ class Extractor:
             return verdicts.reject(row, *layout.problem)
         for column, name, path in zip(columns, Columns._fields, layout.paths, strict=False):
             value = None if path is None else self._opened_field(path, opened, row, records)
-            column[row] = opened.defaults.get(name) if value is None and name == "event_id" else value
-            if path is None:
-                column[row] = opened.defaults.get(name)
+            has_default = path is None or (value is None and name == "event_id")
+            column[row] = opened.defaults.get(name) if has_default else value
         columns.kind[row] = opened.kind
         return None
 

@@ -2,34 +2,91 @@
 
 from __future__ import annotations
 
+import os
+import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from streamer.events.batch import Events
+from streamer.errors import StreamerError
+from streamer.events.batch import NO_TIME, Events, Kind
+from streamer.events.files.columns import choose_columns
+from streamer.events.files.rows import Rows
+from streamer.events.files.sources import file_table, frame_table
 from streamer.events.options import InputOptions
-from streamer.events.times import TimeParser
+from streamer.events.values import hash_ids
 
-
-def read_events(source: Any, options: InputOptions | None = None) -> Events:
-    if not isinstance(source, pl.DataFrame):
-        is_parquet = Path(source).suffix == ".parquet"
-        source = pl.read_parquet(source) if is_parquet else pl.read_csv(source, infer_schema=False)
-    times = source["timestamp" if "timestamp" in source.columns else "time"]
-    parser = TimeParser(options or InputOptions())
-    time = parser.from_moments(times) if times.dtype.is_temporal() else parser.parse(times.to_list())
-    kind = source["end"].cast(pl.String).eq_missing("true").to_numpy() if "end" in source.columns else 0
-    names = (source[name].cast(pl.String).to_numpy() for name in ("case_id", "activity"))
-    return Events.of(*names, time, kind=kind)[time.argsort(kind="stable")]
+_UTC = pl.Datetime("us", "UTC")
 
 
 def read_log(source: Any, **options: Any) -> pl.DataFrame:
-    events = read_events(source, InputOptions.of(**options))
-    return pl.DataFrame(
-        {
-            "case_id": events.case_id.tolist(),
-            "activity": events.activity.tolist(),
-            "timestamp": pl.Series(events.time).cast(pl.Datetime("us", "UTC")),
-        }
+    """Read a path, or a polars or pandas frame, as `case_id`, `activity` and `timestamp` in time order.
+
+    Equal times keep their order. `end`, `event_id` and `deadline` follow if the log has them. The options
+    are the command line's, such as `case_field="order"` or `timezone="Europe/Berlin"`.
+
+    >>> frame = pl.DataFrame({"Case ID": [7, 7], "Task": ["Pay", "Order"], "Date": ["14/3/2024", "2/3/2024"]})
+    >>> read_log(frame)["activity"].to_list()
+    ['Order', 'Pay']
+    """
+    events = _without_changes(_read(source, InputOptions.of(**options)))
+    columns = [pl.col("case_id", "activity"), pl.col("time").cast(_UTC).alias("timestamp")]
+    if events["end"].any():
+        columns.append(pl.col("end"))
+    if "event_id" in events:
+        columns.append(pl.col("event_id"))
+    if "deadline" in events:
+        columns.append(pl.col("deadline").replace(NO_TIME, None).cast(_UTC))
+    return events.select(columns)
+
+
+def read_events(source: Any, options: InputOptions | None = None) -> Events:
+    """The same log as one batch, whose offsets are the numbers of the data rows, from 0."""
+    events = _read(source, options or InputOptions())
+    return Events.of(
+        _shared_strings(events["case_id"]),
+        _shared_strings(events["activity"]),
+        events["time"].to_numpy(writable=True),
+        kind=events["kind"].to_numpy(),
+        event_id=hash_ids(events["event_id"].to_list()) if "event_id" in events else 0,
+        deadline=events["deadline"].to_numpy() if "deadline" in events else NO_TIME,
+        offset=events["offset"].to_numpy(),
     )
+
+
+def _read(source: Any, options: InputOptions) -> pl.DataFrame:
+    is_file = isinstance(source, str | os.PathLike)
+    label = str(source) if is_file else "the log"
+    try:
+        table = file_table(Path(source).expanduser(), options) if is_file else frame_table(source)
+        remaining = options.model_copy(update=table.applied)
+        rows = Rows(choose_columns(table, remaining, is_file), remaining, label, table.unit)
+        events = rows.events(now=time.time_ns() // 1000)
+    except StreamerError as error:
+        raise StreamerError(f"{label}: {error}") from None
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        cause = str(error).partition("\n")[0]
+        raise StreamerError(f"{label} cannot be read ({cause}); export it again") from error
+    if is_file and events.is_empty():
+        raise StreamerError(f"{label}: it holds no events" + (" that match --where" if options.where else ""))
+    return events if events["time"].is_sorted() else events.sort("time", maintain_order=True)
+
+
+def _without_changes(events: pl.DataFrame) -> pl.DataFrame:
+    """A frame has no rows but events: a delete ends the event before it, and a snapshot only opens a case."""
+    kind = pl.col("kind")
+    if not (events["kind"] > Kind.LAST).any():
+        return events.with_columns(end=kind == Kind.LAST)
+    events = events.filter((kind != Kind.SNAPSHOT) | pl.col("case_id").is_first_distinct())
+    is_deleted = kind.shift(-1).over("case_id").eq_missing(int(Kind.CLOSE))
+    return events.with_columns(end=(kind == Kind.LAST) | is_deleted).filter(kind != Kind.CLOSE)
+
+
+def _shared_strings(column: pl.Series) -> NDArray[np.object_]:
+    """One Python string for each distinct value, not for each row."""
+    names = column.unique(maintain_order=True)
+    codes = column.cast(pl.Enum(names)).to_physical()
+    return np.array(names.to_list(), object)[codes.to_numpy()]

@@ -16,7 +16,7 @@ def plain(name: str) -> str:
     return _NOT_ALPHANUMERIC.sub("", name).casefold()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Role:
     """A field that every event needs. Its `likely` names count only when no `sure` one is there."""
 
@@ -35,8 +35,6 @@ class Role:
         return f"--{self.label}-field"
 
     def surely(self, names: Sequence[str]) -> list[str]:
-        if self.own in names:
-            return [self.own]
         plains = [plain(name) for name in names]
         # Disco writes its own three columns, and then the original log's under their old names.
         wanted = {self.disco} if all(role.disco in plains for role in ROLES) else self.sure

@@ -23,7 +23,10 @@ TIME_UNITS = {
 
 
 class InputOptions(BaseModel):
-    """Each field is the flag of the same name."""
+    """Reading events
+
+    Each field is the flag of the same name.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
@@ -53,6 +56,7 @@ class InputOptions(BaseModel):
     sheet: str | None = Field(None, description="Name of the workbook's sheet that holds the log.")
     skip_bad_rows: bool = Field(False, description="Report a file's bad rows and go on without them.")
     max_record_bytes: int = Field(1 << 20, gt=0, description="Largest record accepted.")
+    max_file_bytes: int = Field(4 << 30, gt=0, description="Largest text file or workbook, once unpacked.")
     max_depth: int = Field(32, gt=0, le=200, description="Deepest nesting accepted in a record.")
     max_id_length: int = Field(256, gt=0, description="Most characters in a case id.")
     max_activity_length: int = Field(256, gt=0, description="Most characters in an activity.")
@@ -74,6 +78,13 @@ class InputOptions(BaseModel):
             field, _, value = condition.partition("=")
             allowed.setdefault(field, set()).add(value)
         return allowed
+
+    def check_file_size(self, size: int) -> None:
+        if size > self.max_file_bytes:
+            raise StreamerError(
+                f"it unpacks to more than the {self.max_file_bytes} bytes of --max-file-bytes; "
+                "save it as Parquet, or raise the limit"
+            )
 
     @field_validator("end_activity", "where", mode="before")
     @classmethod

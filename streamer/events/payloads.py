@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from streamer.events.reasons import Reason, Unusable, Verdicts, shown
 
 # Fractions stay text, so that an id such as 1.10 is kept as written and a time loses no digit.
 _parse_json = msgspec.json.Decoder(float_hook=str).decode
-_NOT_JSON = (msgspec.MsgspecError, UnicodeError, RecursionError, TypeError)
+_NOT_JSON = (msgspec.MsgspecError, ValueError, RecursionError)
 _AVRO_MAGIC, _BOM = b"\0", b"\xef\xbb\xbf"
 _CONNECT_STRUCT = re.compile(r"Struct\{\w+=([^,]*)\}")
 
@@ -27,7 +28,7 @@ class PayloadParser:
         if options.schema_registry:
             from streamer.events.avro import AvroReader
 
-            self._avro = AvroReader(options.schema_registry.get_secret_value())
+            self._avro = AvroReader(options.schema_registry.get_secret_value(), options.max_depth)
 
     def values(self, records: RawRecords, verdicts: Verdicts) -> list[Any]:
         """Each record's object. Tombstones are skipped, and what cannot be parsed is rejected."""
@@ -98,30 +99,36 @@ class PayloadParser:
             return None
 
     def _parse(self, value: bytes) -> Any:
+        if value.startswith(_AVRO_MAGIC) and len(value) > 5:
+            if self._avro is None:
+                raise Unusable(Reason.UNKNOWN_SCHEMA, "the record looks like Avro; pass --schema-registry")
+            return self._avro.read(value)
         try:
-            if value.startswith(_AVRO_MAGIC) and len(value) > 5:
-                if self._avro is None:
-                    raise Unusable(
-                        Reason.UNKNOWN_SCHEMA, "the record looks like Avro; pass --schema-registry"
-                    )
-                return self._avro.read(value)
+            if b"NaN" in value or b"Infinity" in value:  # not JSON, but Python writes them
+                return json.loads(value.decode("utf-8-sig"), parse_float=str, parse_constant=lambda _: None)
             return _parse_json(value.removeprefix(_BOM))
         except RecursionError:
             raise Unusable(Reason.TOO_DEEP, self._too_deep()) from None
         except _NOT_JSON as error:
-            raise Unusable(Reason.MALFORMED, f"{shown(value[:200])} is not JSON: {error}") from None
+            cause = str(error).removeprefix("JSON is malformed: ")
+            raise Unusable(Reason.MALFORMED, f"{shown(value[:200])} is not JSON: {cause}") from None
 
     def _check_depth(self, values: list[bytes], objects: list[Any], verdicts: Verdicts) -> None:
         """A record is no deeper than it has opening brackets, so few need to be walked."""
         limit = self._options.max_depth
+        if _brackets(b"".join(values)) - list(map(type, objects)).count(dict) < limit:
+            return
         for row, value in enumerate(values):
-            may_be_deep = value.count(b"{") + value.count(b"[") > limit or value.startswith(_AVRO_MAGIC)
-            if may_be_deep and _is_deeper(objects[row], limit):
+            if _brackets(value) > limit and _is_deeper(objects[row], limit):
                 verdicts.reject(row, Reason.TOO_DEEP, self._too_deep())
                 objects[row] = None
 
     def _too_deep(self) -> str:
         return f"the record is nested deeper than the {self._options.max_depth} levels of --max-depth"
+
+
+def _brackets(text: bytes) -> int:
+    return text.count(b"{") + text.count(b"[")
 
 
 def _only_field(key: Any) -> Any:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from itertools import repeat
+from operator import floordiv, sub
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -27,6 +30,7 @@ EXCEL_EPOCH = datetime(1899, 12, 30)
 
 NUMBER = r"[+-]?(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE][+-]?[0-9]{1,2})?"
 _NUMBER = re.compile(NUMBER)
+_ZONED_ISO = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-][\d:]+)")
 _ZONE_SUFFIX = re.compile(r"(?: ?(?:UTC|GMT)|z|\[[\w/+-]+\])$")  # as BigQuery and Java print them
 
 
@@ -34,11 +38,11 @@ class TimeParser:
     """Reads each value by itself, so that its time never depends on its neighbours."""
 
     def __init__(self, options: InputOptions) -> None:
-        self._format = options.time_format
+        self.format = options.time_format
         self._zone = None if options.timezone == "UTC" else ZoneInfo(options.timezone)
         self._zone_name = options.timezone
-        self._unit = Decimal(TIME_UNITS[self._format]) if self._format in TIME_UNITS else None
-        self.pattern = _chrono(self._format) if self._format and not self._unit else None
+        self._unit = Decimal(TIME_UNITS[self.format]) if self.format in TIME_UNITS else None
+        self.pattern = _chrono(self.format) if self.format and not self._unit else None
         if self.pattern:
             self._check_pattern(self.pattern)
 
@@ -46,21 +50,21 @@ class TimeParser:
         """The time of each value, and `NO_TIME` where it holds none."""
         if self.pattern:
             return self._parse_by_pattern(values, self.pattern)
-        times = self._parse_uniform(values)
-        if times is None:
-            times = np.array([self._parse_one(value) for value in values], np.int64)
-        return in_range(times)
+        if self._unit is None and set(map(type, values)) == {int}:
+            with suppress(OverflowError):
+                return from_epoch(np.array(values, np.int64))
+        return in_range(np.array(self._parse_each(values), np.int64))
 
     def complaint(self, value: object) -> str:
         """Why `value` was not read as a time, and what to do."""
-        if value is None or value == "":
-            return "is empty"
+        if value is None or (isinstance(value, str) and not value):
+            return "there is no value"
         if self._zone and self._is_skipped_by_clocks(value):
             return (
                 f"{shown(value)} does not exist in {self._zone_name}, whose clocks skip it; check --timezone"
             )
-        if self._format:
-            return f"{shown(value)} does not fit --time-format {self._format!r}"
+        if self.format:
+            return f"{shown(value)} does not fit --time-format {self.format!r}"
         return f"{shown(value)} is not a date and time; write ISO 8601, or describe it with --time-format"
 
     def from_text(self, text: pl.Series, pattern: str) -> NDArray[np.int64]:
@@ -77,25 +81,29 @@ class TimeParser:
                 )
         return in_range(moments.dt.epoch("us").fill_null(NO_TIME).to_numpy(writable=True))
 
-    def _parse_uniform(self, values: Sequence[Any]) -> NDArray[np.int64] | None:
-        """The two commonest columns, in bulk: all whole numbers, or all ISO 8601 with a zone."""
-        try:
-            if self._unit is None and set(map(type, values)) == {int}:
-                return from_epoch(np.array(values, np.int64))
-            moments = map(datetime.fromisoformat, values)
-            return np.array([(moment - EPOCH) // MICROSECOND for moment in moments], np.int64)
-        except (TypeError, ValueError, OverflowError):
-            return None
+    def _parse_each(self, values: Sequence[Any]) -> list[int]:
+        """ISO 8601 with a zone takes a short way, which resumes after each value of another kind."""
+        times: list[int] = []
+        zoned = map(
+            floordiv, map(sub, map(datetime.fromisoformat, values), repeat(EPOCH)), repeat(MICROSECOND)
+        )
+        for _ in range(1 + len(values) // 8):  # past so many, the other kind is the usual one
+            try:
+                times.extend(zoned)
+                return times
+            except (TypeError, ValueError):
+                times.append(self._parse_one(values[len(times)]))
+        return times + list(map(self._parse_one, values[len(times) :]))
 
     def _parse_by_pattern(self, values: Sequence[Any], pattern: str) -> NDArray[np.int64]:
         text = [str(value).strip() if isinstance(value, str | int) else "" for value in values]
         printable = [value if value.isprintable() else "" for value in text]
         times = self.from_text(pl.Series(printable, dtype=pl.String), pattern)
         for row in np.flatnonzero(times == NO_TIME).tolist():
-            # An envelope's own time is a number or ISO 8601, whatever the payload's look like.
-            value = values[row]
-            if isinstance(value, date | np.datetime64):
-                times[row] = self._parse_one(value)
+            # A time that cannot be misread needs no pattern: an envelope's own, for one.
+            is_moment = isinstance(values[row], date | np.datetime64)
+            if is_moment or _ZONED_ISO.fullmatch(printable[row]):
+                times[row] = self._parse_one(values[row])
         return in_range(times)
 
     def _parse_one(self, value: object) -> int:
@@ -124,7 +132,7 @@ class TimeParser:
             return (datetime.fromisoformat(named_zone) - EPOCH) // MICROSECOND
 
     def _from_number(self, number: Decimal) -> int:
-        if self._format == "excel":  # a day's fraction is only good to the millisecond
+        if self.format == "excel":  # a day's fraction is only good to the millisecond
             return self._from_moment(EXCEL_EPOCH + timedelta(milliseconds=round(number * DAY / 1000)))
         size = abs(number)
         unit = self._unit or (
@@ -144,7 +152,7 @@ class TimeParser:
         return NO_TIME if time > (second - EPOCH) // MICROSECOND else time
 
     def _is_skipped_by_clocks(self, value: object) -> bool:
-        return bool(TimeParser(InputOptions(time_format=self._format)).parse([value])[0] != NO_TIME)
+        return bool(TimeParser(InputOptions(time_format=self.format)).parse([value])[0] != NO_TIME)
 
     def _check_pattern(self, pattern: str) -> None:
         """A pattern must be able to read back a time that it wrote."""
@@ -155,7 +163,7 @@ class TimeParser:
         except pl.exceptions.PolarsError:
             pass
         raise StreamerError(
-            f"--time-format {self._format!r} describes no whole date; write it like '%d/%m/%Y %H:%M:%S'"
+            f"--time-format {self.format!r} describes no whole date; write it like '%d/%m/%Y %H:%M:%S'"
         )
 
 

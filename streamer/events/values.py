@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
 from hashlib import blake2b
@@ -11,6 +12,8 @@ from uuid import UUID
 import numpy as np
 from numpy.typing import NDArray
 
+from streamer.events.names import CASE, Role
+from streamer.events.options import InputOptions
 from streamer.events.reasons import shown
 
 TRUE_WORDS = frozenset({"true", "t", "yes", "y", "1", "1.0"})
@@ -39,13 +42,24 @@ def is_true(value: Any) -> bool:
     return value is True or (as_text(value) or "").strip().lower() in TRUE_WORDS
 
 
-def name_complaint(value: Any, limit: int, flag: str) -> str | None:
+def composed(activity: str) -> str:
+    """An accent is the same accent, whether it was stored with its letter or after it."""
+    return unicodedata.normalize("NFC", activity)
+
+
+def name_limit(role: Role, options: InputOptions) -> tuple[int, str]:
+    if role is CASE:
+        return options.max_id_length, "--max-id-length"
+    return options.max_activity_length, "--max-activity-length"
+
+
+def name_complaint(value: Any, role: Role, options: InputOptions) -> str | None:
     """Why a value cannot be a case id or an activity, if it cannot."""
-    text = as_text(value)
+    text, (limit, flag) = as_text(value), name_limit(role, options)
     if text is None and isinstance(value, dict | list | bytes):
         return f"{shown(value)} is not text or a number"
     if text is None or not text.strip():
-        return "is empty"
+        return "there is no value"
     if len(text) > limit:
         return f"{shown(text)} has {len(text)} characters; {flag} allows {limit}"
     if not text.isascii() and text.encode(errors="ignore").decode() != text:

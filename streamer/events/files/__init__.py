@@ -1,0 +1,1 @@
+"""The formats in which logs are saved, each read as a `Table`."""
