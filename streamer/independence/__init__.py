@@ -1,1 +1,1 @@
-"""Local-independence tests, dependence graphs and the monitor."""
+"""Local independence: the test, the graph search and the live monitor."""

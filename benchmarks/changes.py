@@ -1,0 +1,49 @@
+"""Real logs made changeless, and changes planted in them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamer.events.batch import SECOND, Events
+
+HOUR = 3600 * SECOND
+WEEK = 7 * 24 * HOUR
+SHARE = 0.3
+
+
+def in_time_order(events):
+    return events[np.argsort(events.time, kind="stable")]
+
+
+def dealt(events, rng, *, crowding=1, whole_weeks=False):
+    """The same cases with their start times dealt out afresh, arriving `crowding` times as fast."""
+    _, first, case = np.unique(events.case_id.astype(str), return_index=True, return_inverse=True)
+    starts = events.time[first]
+    shifts = starts.min() + (rng.permutation(starts) - starts.min()) // crowding - starts
+    if whole_weeks:
+        shifts = np.round(shifts / WEEK).astype(np.int64) * WEEK
+    return in_time_order(replace(events, time=events.time + shifts[case]))
+
+
+@dataclass(frozen=True)
+class Planted:
+    events: Events
+    source: str
+    target: str
+    moment: int
+    times: np.ndarray  # of the events planted after the moment or, for a removal, of those left out
+
+
+def planted(events, rng, *, removed=False):
+    """From some moment on (or until it), 30% of a common activity are followed by another about an hour later."""
+    names, counts = np.unique(events.activity.astype(str), return_counts=True)
+    source = str(rng.choice(names[np.argsort(-counts)[:5]]))
+    target = str(rng.choice(names[names != source]))
+    rows = np.flatnonzero(events.activity == source)
+    moment = int(events.time[rows[int(rng.uniform(0.3, 0.6) * len(rows))]])
+    rows = rows[rng.random(len(rows)) < SHARE]
+    times = events.time[rows] + (HOUR * rng.lognormal(0, 0.3, len(rows))).astype(np.int64)
+    extra = Events.of(events.case_id[rows], [target] * len(rows), times)
+    later = events.time[rows] >= moment
+    whole = in_time_order(Events.concat([events, extra[later != removed]]))
+    return Planted(whole, source, target, moment, np.sort(times[later]))

@@ -1,0 +1,71 @@
+"""Events on their way into the monitor: coded, held until the watermark, and put in time order."""
+
+from __future__ import annotations
+
+import zlib
+
+import numpy as np
+
+from streamer.events.batch import Events, Kind
+from streamer.forecast.vocabulary import Vocabulary
+
+ARRIVAL = np.dtype([("case", np.uint32), ("activity", np.int16), ("time", np.int64)], align=True)
+MOST_ACTIVITIES = 4096
+STRIDE = 64  # events are screened in whole strides, so the size of a batch changes nothing
+_SLACK = 64  # the newest events wait whatever the watermark says, in case they are a little out of order
+
+
+class Intake:
+    def __init__(self, most_waiting: int) -> None:
+        self.vocabulary = Vocabulary()
+        self.halvings = 0  # one case in 2 ** halvings is kept
+        self._most_waiting = most_waiting
+        self._waiting = [np.empty(0, ARRIVAL)]
+        self._count = 0
+
+    @property
+    def waiting(self) -> np.ndarray:
+        if len(self._waiting) > 1:
+            arrivals = np.concatenate(self._waiting)
+            self._waiting = [arrivals[np.argsort(arrivals["time"], kind="stable")]]
+        return self._waiting[0]
+
+    @waiting.setter
+    def waiting(self, arrivals: np.ndarray) -> None:
+        self._waiting, self._count = [arrivals], len(arrivals)
+
+    def sampled(self, cases: np.ndarray) -> np.ndarray:
+        # A CRC is linear in the id, so its bits are mixed before any are used.
+        return (cases * np.uint32(0x9E3779B1)).astype(np.uint64) >> np.uint64(32 - self.halvings) == 0
+
+    def add(self, events: Events) -> None:
+        arrivals = np.empty(len(events), ARRIVAL)
+        ids = map(str.encode, events.case_id.tolist())
+        arrivals["case"] = np.fromiter(map(zlib.crc32, ids), np.uint32, len(events))
+        arrivals["time"] = events.time
+        # A snapshot repeats the state of a case, and a close is not an activity.
+        kept = (events.kind <= Kind.LAST) & self.sampled(arrivals["case"])
+        arrivals = arrivals[kept]
+        arrivals["activity"] = self._encode(events.activity[kept].tolist())
+        if len(arrivals := arrivals[arrivals["activity"] >= 0]):
+            self._waiting.append(arrivals)
+            self._count += len(arrivals)
+
+    def release(self, watermark: int | None) -> np.ndarray:
+        """The oldest stride, if the watermark has passed it or too many events are waiting; else nothing."""
+        if self._count < _SLACK + STRIDE:
+            return np.empty(0, ARRIVAL)
+        waiting = self.waiting
+        passed = watermark is None or waiting["time"][STRIDE - 1] <= watermark
+        due = STRIDE if passed or len(waiting) > self._most_waiting else 0
+        self.waiting = waiting[due:]
+        return waiting[:due]
+
+    def _encode(self, names: list[str]) -> np.ndarray:
+        """Codes, or -1 for the names that came after the vocabulary was full."""
+        if len(self.vocabulary) + len(names) <= MOST_ACTIVITIES:
+            return self.vocabulary.encode(names)
+        codes = self.vocabulary.codes
+        new = [name for name in dict.fromkeys(names) if name not in codes]
+        self.vocabulary.encode(new[: MOST_ACTIVITIES - len(codes)])
+        return np.array([codes.get(name, -1) for name in names], np.int32)

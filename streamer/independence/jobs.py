@@ -1,0 +1,89 @@
+"""The monitor's slow work, as pure jobs that can run in another process."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamer.events.batch import SECOND
+from streamer.independence.alerts import Alert, change_alert, rule_alert
+from streamer.independence.change import explain, support_of
+from streamer.independence.graph import Graph, Search, search_graph
+from streamer.independence.histories import Histories
+from streamer.independence.local import local_test
+from streamer.independence.memory import Memory
+from streamer.independence.options import Rule
+from streamer.independence.screen import Suspicion
+
+_QUICK_SEARCH = Search(level=0.001, max_given=2, max_activities=14, order=1, most_hits=1000, most_pieces=6000)
+
+
+@dataclass(frozen=True)
+class RuleCheck:
+    """A rule and the window in which to test it. Times are microseconds."""
+
+    rule: Rule
+    start: int
+    clock: int
+
+
+@dataclass(frozen=True)
+class GraphUpdate:
+    start: int
+    clock: int
+
+
+Task = Suspicion | RuleCheck | GraphUpdate
+
+
+@dataclass(frozen=True)
+class Result:
+    task: Task
+    alerts: tuple[Alert, ...] = ()  # what would be said, if it has not been said yet
+    p_value: float | None = None
+    graph: Graph | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    task: Task
+    histories: Histories
+
+    @classmethod
+    def of(cls, task: Task, memory: Memory, names: list[str]) -> Job:
+        """A task with a copy of the events that it needs."""
+        if isinstance(task, Suspicion):
+            start = task.reference - support_of(task.band)
+            activities = [task.source, task.target, *task.rivals]
+        elif isinstance(task, RuleCheck):
+            start = task.start - 2 * (task.clock - task.start)
+            activities = [
+                names.index(name) for name in (task.rule.source, task.rule.target, *task.rule.given)
+            ]
+        else:
+            start, activities = task.start, list(range(len(names)))
+        return cls(task, memory.histories(names, start, task.clock, activities))
+
+    def run(self) -> Result:
+        task = self.task
+        if not len(self.histories):  # they were forgotten while the job waited in a snapshot
+            return Result(task)
+        try:
+            if isinstance(task, Suspicion):
+                changes = explain(self.histories, task)
+                return Result(task, tuple(change_alert(change, task.start, task.clock) for change in changes))
+            if isinstance(task, RuleCheck):
+                return self._check(task)
+            return Result(task, graph=search_graph(self.histories, _QUICK_SEARCH))
+        except np.linalg.LinAlgError:  # a fit that breaks down is no evidence, and must not stop the stream
+            return Result(task)
+
+    def _check(self, task: RuleCheck) -> Result:
+        rule, since = task.rule, (task.start - task.clock) / SECOND
+        found = local_test(
+            self.histories, [rule.source], rule.target, rule.given, most_pieces=12_000, since=since
+        )
+        if found.p_value is None:
+            return Result(task)
+        return Result(task, (rule_alert(found, task.start, task.clock),), found.p_value)

@@ -1,0 +1,74 @@
+"""The monitor's first stage: from the running counts' hints to the pairs that are worth a test."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamer.independence.compare import LEAST_WINDOW, Shift, compare
+from streamer.independence.memory import Memory
+from streamer.independence.trials import LANES, UPPER
+
+_LEAST_HITS = 8
+_MOST_RIVALS = 4
+_RIVAL_Z = 2.0
+_LEAST_REFERENCE = 1000  # trials that the test is given, where there are so many
+
+
+@dataclass(frozen=True)
+class Suspicion:
+    """A pair whose trials have shifted. Times are microseconds."""
+
+    source: int
+    target: int
+    band: int
+    rose: bool
+    rivals: tuple[int, ...]  # other sources that might account for the shift
+    reference: int  # where the reference period starts
+    start: int  # where it ends and the live window starts
+    clock: int
+
+
+class Screen:
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._resting: dict[tuple[int, int, int], int] = {}  # until the series has had so many trials
+
+    def rests(self, source: int, band: int, lane: int) -> bool:
+        return self._memory.trial_count(source, band) < self._resting.get((source, band, lane), 0)
+
+    def look(
+        self, source: int, band: int, lane: int, activities: int, busy: Container[int]
+    ) -> Suspicion | None:
+        """Compare a series' newest trials with its reference, for each target in the lane that is not `busy`."""
+        count = self._memory.trial_count(source, band)
+        targets = [
+            target for target in range(lane, activities, LANES) if target != source and target not in busy
+        ]
+        time, case, stratum, hits = self._memory.trials(source, band, lane)
+        best, best_target, best_known = Shift(0, 0.0, 0.0), 0, 0
+        for target in targets:
+            known = int((time >= max(self._memory.renewed[source], self._memory.renewed[target])).sum())
+            hit = hits[:known] >> (target // LANES) & 1
+            if known >= 2 * LEAST_WINDOW and hit.sum() >= _LEAST_HITS:
+                shift = compare(case[:known], stratum[:known], hit)
+                if shift.strength > best.strength:
+                    best, best_target, best_known = shift, target, known
+        # The further from a flag, the more trials it will take to get there.
+        self._resting[source, band, lane] = count + (16 if best.strength > 0.7 else 64)
+        if best.strength < 1:
+            return None
+        # Should the test not bear this out, it takes a good deal more evidence to be worth another.
+        self._resting[source, band, lane] = count + max(LEAST_WINDOW, best.window // 2)
+        oldest = min(best_known, best.window + max(_LEAST_REFERENCE, 2 * best.window)) - 1
+        rivals = self._rivals(source, best_target, band, best.difference > 0, activities)
+        times = int(time[oldest]), int(time[best.window - 1]), self._memory.clock
+        return Suspicion(source, best_target, band, best.difference > 0, rivals, *times)
+
+    def _rivals(self, source: int, target: int, band: int, rose: bool, activities: int) -> tuple[int, ...]:
+        near = np.abs(np.arange(len(UPPER)) - band) <= 2
+        drift = (self._memory.drift(target, activities)[:, near] * (1 if rose else -1)).max(axis=1)
+        drift[[source, target]] = 0
+        return tuple(int(code) for code in np.argsort(-drift)[:_MOST_RIVALS] if drift[code] >= _RIVAL_Z)

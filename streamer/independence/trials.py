@@ -1,0 +1,192 @@
+"""Trials: did an activity occur in a band of lags after another? The monitor's compiled loops.
+
+An event opens a trial in each band, unless its case already has one open there for that activity. A trial
+counts once its band has passed, so the end of a case need not be known.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from streamer.compiled import compiled
+from streamer.events.batch import SECOND
+
+BANDS = 9
+UPPER = 60 * SECOND * 4 ** np.arange(BANDS)
+LOWER = np.append(0, UPPER[1:] // 16)
+LANES = 64  # targets share a lane of the running counts when their codes are equal modulo this
+_HOUR = 3600 * SECOND
+_FIRST_LONG_BAND = 6
+_MEMORY = 1 - 1 / 256  # of the running residuals, per trial
+_LOOK_EVERY = 16
+_SUSPECT_Z, _SUSPECT_DIFFERENCE = 3.3, 0.04
+
+EVENT = np.dtype(
+    [
+        ("time", np.int64),
+        ("born", np.int64),  # the time of the case's first event
+        ("case", np.uint32),
+        ("following", np.int32),  # the case's next event, or 0
+        ("same_bucket", np.int32),  # the last earlier event whose case has the same hash bucket, or -1
+        ("activity", np.int16),
+        ("opener", np.int16),  # the case's first activity
+        ("previous", np.int16),  # the activity before this one, or -1
+        ("covered", np.uint16),  # a bit for each band in which an earlier event's trial is open
+    ],
+    align=True,
+)
+STRATUM = np.dtype([("key", np.int64), ("time", np.int64), ("counts", np.uint16, (2, LANES))])
+SERIES = np.dtype([("trials", np.int64), ("sums", np.float32, (3, LANES))])  # residuals, squares, weights
+
+
+@compiled
+def stratum_of(event: np.void, band: int) -> int:
+    """A key shared by trials that should turn out alike: by the case's age and path, and the calendar."""
+    age, step, age_class = event["time"] - event["born"], _HOUR, 0
+    while age >= step and age_class < 15:
+        step, age_class = 3 * step, age_class + 1
+    hours = event["time"] // _HOUR
+    weekday = (hours // 24 + 3) % 7
+    calendar = weekday if band >= _FIRST_LONG_BAND else hours % 24 + 24 * (weekday >= 5)
+    path = (np.int64(event["opener"]) * 8192 + event["previous"] + 1) * 4096 + event["activity"]
+    return ((path * 16 + age_class) * 256 + calendar) * 16 + band + 1
+
+
+@compiled
+def advance(
+    events: np.ndarray,
+    start: int,
+    stop: int,
+    clock: int,
+    buckets: np.ndarray,
+    cursors: np.ndarray,
+    strata: np.ndarray,
+    series: np.ndarray,
+    renewed: np.ndarray,
+    suspects: np.ndarray,
+) -> int:
+    """Take in events[start:stop] and score the trials that have passed by `clock`.
+
+    Writes (source, band, lane) to `suspects` where recent trials stray from their strata; returns how many.
+    """
+    for row in range(start, stop):
+        _link(events, row, buckets)
+    found, hits = 0, np.zeros(LANES, np.uint16)
+    for band in range(BANDS):
+        while cursors[band] < stop and events[cursors[band]]["time"] + UPPER[band] < clock:
+            row = cursors[band]
+            cursors[band] += 1
+            if events[row]["covered"] >> band & 1:
+                continue
+            source = events[row]["activity"]
+            _close_trial(events, row, band, hits)
+            _score(hits, _counts(events[row], band, strata, renewed), series[source, band]["sums"])
+            series[source, band]["trials"] += 1
+            if series[source, band]["trials"] % _LOOK_EVERY == 0:
+                sums = series[source, band]["sums"]
+                for lane in range(LANES):
+                    least = max(_SUSPECT_Z * np.sqrt(sums[1, lane]), _SUSPECT_DIFFERENCE * sums[2, lane], 1.0)
+                    if abs(sums[0, lane]) > least and found < len(suspects):
+                        suspects[found, 0], suspects[found, 1], suspects[found, 2] = source, band, lane
+                        found += 1
+    return found
+
+
+@compiled
+def _link(events: np.ndarray, row: int, buckets: np.ndarray) -> None:
+    """Join an event to its case. One that is earlier than the case's last counts as simultaneous with it."""
+    event = events[row]
+    bucket = event["case"] % len(buckets)
+    last = event["same_bucket"] = buckets[bucket]
+    buckets[bucket] = row
+    while last >= 0 and events[last]["case"] != event["case"]:
+        last = events[last]["same_bucket"]
+    event["following"] = event["covered"] = 0
+    if last >= 0:
+        before = events[last]
+        before["following"] = row
+        event["time"] = max(event["time"], before["time"])
+        event["born"], event["opener"], event["previous"] = (
+            before["born"],
+            before["opener"],
+            before["activity"],
+        )
+
+
+@compiled
+def _close_trial(events: np.ndarray, row: int, band: int, hits: np.ndarray) -> None:
+    """Set `hits` to the number of distinct activities in the band, by lane."""
+    seen = np.uint64(0)
+    for lane in range(LANES):
+        hits[lane] = 0
+    opened, later = events[row], events[row]["following"]
+    while later and events[later]["time"] - opened["time"] <= UPPER[band]:
+        activity = events[later]["activity"]
+        if activity == opened["activity"]:
+            events[later]["covered"] |= 1 << band
+        elif events[later]["time"] - opened["time"] > LOWER[band]:
+            # A second hash tells apart most of the activities that share a lane.
+            bit = np.uint64(1) << np.uint64((activity + 7 * (activity // LANES)) % 64)
+            if not seen & bit or not hits[activity % LANES]:
+                hits[activity % LANES] += 1
+            seen |= bit
+        later = events[later]["following"]
+
+
+@compiled
+def _counts(event: np.void, band: int, strata: np.ndarray, renewed: np.ndarray) -> np.ndarray:
+    """The stratum's hits and trials by lane, less those from before the lane's reference was renewed."""
+    key = stratum_of(event, band)
+    mixed = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
+    stratum = strata[mixed % np.uint64(len(strata))]
+    counts = stratum["counts"]
+    if stratum["key"] != key:
+        stratum["key"] = key
+        for lane in range(LANES):
+            counts[0, lane] = counts[1, lane] = 0
+    elif stratum["time"] < renewed[LANES]:
+        whole = stratum["time"] < renewed[event["activity"] % LANES] <= event["time"]
+        for lane in range(LANES):
+            if whole or stratum["time"] < renewed[lane] <= event["time"]:
+                counts[0, lane] = counts[1, lane] = 0
+    stratum["time"] = event["time"]
+    return counts
+
+
+@compiled
+def _score(hits: np.ndarray, counts: np.ndarray, sums: np.ndarray) -> None:
+    """Add the trial's residual against its stratum to the running sums, then the trial to the stratum."""
+    one, memory = np.float32(1), np.float32(_MEMORY)
+    for lane in range(LANES):
+        trials = np.float32(counts[1, lane])
+        share = one / (trials + one)
+        residual = (np.float32(hits[lane]) * trials - np.float32(counts[0, lane])) * share
+        sums[0, lane] = memory * sums[0, lane] + residual
+        sums[1, lane] = memory * memory * sums[1, lane] + residual * residual
+        sums[2, lane] = memory * sums[2, lane] + trials * share
+    for lane in range(LANES):
+        halve = np.uint16(counts[1, lane] >= 1000)
+        counts[0, lane] = (counts[0, lane] >> halve) + hits[lane]
+        counts[1, lane] = (counts[1, lane] >> halve) + np.uint16(1)
+
+
+@compiled
+def outcomes(events: np.ndarray, rows: np.ndarray, band: int, lane: int) -> np.ndarray:
+    """For the events at `rows`: the time, case, stratum and hits of the trials that they opened.
+
+    Bit k of the hits is set when the activity with the code `k * LANES + lane` occurred.
+    """
+    trials, count = np.empty((4, len(rows)), np.int64), 0
+    for row in rows:
+        opened, later, hits = events[row], events[row]["following"], 0
+        if opened["covered"] >> band & 1:
+            continue
+        while later and events[later]["time"] - opened["time"] <= UPPER[band]:
+            activity = events[later]["activity"]
+            if activity % LANES == lane and events[later]["time"] - opened["time"] > LOWER[band]:
+                hits |= 1 << (activity // LANES)
+            later = events[later]["following"]
+        trials[0, count], trials[1, count] = opened["time"], opened["case"]
+        trials[2, count], trials[3, count] = stratum_of(opened, band), hits
+        count += 1
+    return trials[:, :count]
