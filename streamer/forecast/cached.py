@@ -62,15 +62,14 @@ class CachedForecaster(ABC):
     @torch.inference_mode()
     def recompute(self, sequences: Sequences) -> Prediction:
         """What `forecast` gives, worked out from the whole of each run with no cache."""
-        return self.predict(sequences, self.encode_afresh(sequences))
+        parts = self.uncached(sequences)
+        encoded = [self.encode(part, np.arange(len(part.time)), attention) for part, attention in parts]
+        return self.predict(sequences, torch.cat(encoded))
 
-    @torch.inference_mode()
-    def encode_afresh(self, sequences: Sequences) -> Tensor:
-        encoded = []
+    def uncached(self, sequences: Sequences) -> Iterator[tuple[Sequences, PlainAttention]]:
+        """The batch in pieces of bounded size, each with attention that needs all its events encoded."""
         for part in self._parts(sequences):
-            attention = PlainAttention(part.offsets, part.rows, self._cache.shape.sink, self.device)
-            encoded.append(self.encode(part, np.arange(len(part.time)), attention))
-        return torch.cat(encoded)
+            yield part, PlainAttention(part.offsets, part.rows, self._cache.shape.sink, self.device)
 
     def clear_cache(self) -> None:
         """For when the same events would now be encoded differently."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -84,6 +85,12 @@ class Sequences:
     def gap_before(self, events: NDArray[np.int64]) -> NDArray[np.float64]:
         """Seconds from the previous event to each of `events`; 0 for a run's first."""
         return (self.time[events] - self.time[events - (self.position[events] > 0)]) / SECOND
+
+    def recoded(self, activity: NDArray[np.int32]) -> Sequences:
+        """The same runs under other activity codes, keeping what has been worked out about them."""
+        twin = copy(self)
+        object.__setattr__(twin, "activity", activity)
+        return twin
 
     def take(self, runs: NDArray[np.int64], lengths: NDArray[np.int64] | None = None) -> Sequences:
         """The chosen runs. Cut to `lengths`, each asks about its last event alone."""

@@ -1,0 +1,1 @@
+"""FEP: forecasts for a process never trained on, by attending over its observed transitions."""

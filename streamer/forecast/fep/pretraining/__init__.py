@@ -1,0 +1,1 @@
+"""Episodic pretraining of FEP on real logs and simulated processes."""

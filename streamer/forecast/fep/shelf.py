@@ -1,0 +1,145 @@
+"""The remembered transitions that begin with one activity."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamer.attention.match import Keys, Points
+from streamer.forecast import waits
+from streamer.forecast.fep.arrivals import Arrivals
+from streamer.forecast.fep.relevance import relevance_of
+from streamer.forecast.fep.traits import COORDINATES, SETS
+
+KEY_WIDTH = 12  # the part of a key's vector that the encoder gives
+STANDING = 4  # the part that its place on the shelf gives
+
+TRANSITION = np.dtype(
+    [
+        ("time", "<f8"),  # of the event that it begins with, in seconds
+        ("wait", "<f8"),
+        ("next", "<i4"),
+        ("serial", "<i8"),  # how many transitions the shelf had been offered before
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """Observed transitions, each with its key and with `source`, which says where the key came from."""
+
+    facts: NDArray[np.void]
+    points: Points
+    vectors: NDArray[np.float32]
+    source: NDArray[np.object_]
+
+
+def no_keys(count: int) -> NDArray[np.float32]:
+    """For transitions that are shelved without being encoded."""
+    return np.zeros((count, KEY_WIDTH), np.float32)
+
+
+class Shelf:
+    """Keeps every recent transition and a thinning sample of older ones.
+
+    Slow transitions are seen late, so neither the latest to begin nor the latest to finish are a fair
+    sample. A transition's age here is the number of this activity's events, still waiting or not, that
+    came after it and early enough to have shown a wait as long. Every wait has each age equally often.
+    """
+
+    def __init__(self) -> None:
+        self.arrivals = Arrivals()
+        self.offered = 0
+        self.facts = np.empty(0, TRANSITION)
+        self.source = np.empty(0, object)
+        self.keys = Keys(
+            0,
+            np.empty((COORDINATES, 0), np.float32),
+            np.empty((SETS, 0), np.int64),
+            np.empty((KEY_WIDTH + STANDING, 0), np.float32),
+            np.empty(0, np.int32),
+            np.empty(0, np.int32),
+        )
+        self.relevance = relevance_of(self.keys)
+        self.wait_shape = waits.EVEN_SHAPE
+        self._surveyed = 0
+
+    def __len__(self) -> int:
+        return self.keys.size
+
+    def offer(self, batch: Transitions, rows: NDArray[np.int64], now: float, limit: int) -> None:
+        """Take in those `rows` of the batch that earn a place."""
+        facts = batch.facts[rows]
+        facts["serial"] = self.offered + np.arange(len(rows))
+        self.offered += len(rows)
+        self.shelve(facts, batch, rows, now, limit)
+
+    def shelve(
+        self, facts: NDArray[np.void], batch: Transitions, rows: NDArray[np.int64], now: float, limit: int
+    ) -> None:
+        """As `offer`, for transitions whose `facts` have their serials already."""
+        held = len(self)
+        facts = np.concatenate([self.facts, facts], dtype=TRANSITION)
+        age, exposure = self._age(facts, now)
+        order = np.arange(min(len(facts), limit))
+        if len(facts) > limit:
+            # Survivors keep their columns, so that only newcomers are copied.
+            survives = np.zeros(len(facts), bool)
+            survives[np.argpartition(_dispensability(facts, age), limit)[:limit]] = True
+            order[~survives[:limit]] = limit + np.flatnonzero(survives[limit:])
+        self._rearrange(order, held, batch, rows)
+        self.facts = facts.take(order)
+        self.keys.label[: len(self)] = self.facts["next"]
+        self._rank(age[order], exposure[order])
+        self.wait_shape = waits.shape_of(self.facts["wait"])
+        if self.offered - self._surveyed > (len(self) if len(self) == limit else len(self) // 4):
+            self.relevance, self._surveyed = relevance_of(self.keys), self.offered
+
+    def _age(self, facts: NDArray[np.void], now: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Each transition's age, and the share of all events that could have shown its wait by now."""
+        before = self.arrivals.by(facts["time"])
+        in_time = np.maximum(self.arrivals.by(now - facts["wait"]), before)
+        tie_break = (self.offered - facts["serial"]) / 1024
+        return in_time - before + tie_break, (in_time + 1) / (self.arrivals.total + 1)
+
+    def _rearrange(
+        self, order: NDArray[np.int64], held: int, batch: Transitions, rows: NDArray[np.int64]
+    ) -> None:
+        """Put transition `order[i]` in column `i`, counting the `held` ones first and then the batch's."""
+        size, room = len(order), len(self.source)
+        columns = [*self.keys[1:], self.source]
+        if size > room:
+            growth = size + size // 4 + 16 - room
+            columns = [np.concatenate([c, np.zeros((*c.shape[:-1], growth), c.dtype)], -1) for c in columns]
+        moved = np.flatnonzero((order < held) & (order >= size))
+        for column in columns if len(moved) else ():
+            column[..., moved] = column[..., order[moved]]
+        self.keys, self.source = Keys(size, *columns[:-1]), columns[-1]
+        places = np.flatnonzero(order >= held)
+        taken = rows[order[places] - held]
+        self.keys.coordinates[:, places] = batch.points.coordinates[taken].T
+        self.keys.sets[:, places] = batch.points.sets[taken].T
+        self.keys.vectors[:KEY_WIDTH, places] = batch.vectors[taken].T
+        self.keys.bin[places] = waits.bin_of(batch.facts["wait"][taken])
+        self.source[places] = batch.source[taken]
+
+    def _rank(self, age: NDArray[np.float64], exposure: NDArray[np.float64]) -> None:
+        size = len(age)
+        rank = np.empty(size, np.float32)
+        rank[np.argsort(age)] = np.arange(size)
+        standing = self.keys.vectors[KEY_WIDTH:, :size]
+        standing[0] = 1
+        standing[1] = -np.log1p(rank / 4) / 2
+        standing[2] = -np.sqrt(rank / 256)
+        standing[3] = -np.log(np.maximum(exposure, 0.02))
+
+
+def _dispensability(facts: NDArray[np.void], age: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Age times a lot that each transition draws once, so that survival falls as 1 / age.
+
+    The newest transition to each successor goes last, however rare the successor.
+    """
+    lot = (facts["serial"] + 1) * 0.6180339887498949 % 1
+    newest = np.zeros(facts["next"].max() + 1, np.int64)
+    np.maximum.at(newest, facts["next"], facts["serial"])
+    return age * lot * np.where(newest[facts["next"]] == facts["serial"], 1e-9, 1)

@@ -1,0 +1,156 @@
+"""A context as bytes: raw histories, outcomes and counts under activity names, so any weights can read it."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from streamer.attention.match import Points
+from streamer.errors import StreamerError
+from streamer.events.batch import SECOND
+from streamer.forecast.fep.context import Context
+from streamer.forecast.fep.shelf import TRANSITION, Transitions
+from streamer.forecast.fep.traits import describe
+from streamer.forecast.sequences import Sequences, offsets_of
+
+FORMAT = 1
+# A history in memory is a string of these. The first holds the run's `skipped` and `started`.
+_EVENT = np.dtype([("activity", "<i4"), ("time", "<i8")])
+
+
+def histories_of(sequences: Sequences, events: NDArray[np.int64]) -> NDArray[np.object_]:
+    """Each event's run up to and including it, as bytes."""
+    heads = sequences.offsets[:-1] + np.arange(len(sequences))
+    places = np.arange(len(sequences.time)) + sequences.run + 1
+    packed = np.empty(len(places) + len(heads), _EVENT)
+    packed["activity"][heads], packed["time"][heads] = sequences.skipped, sequences.started
+    packed["activity"][places], packed["time"][places] = sequences.activity, sequences.time
+    starts, stops = heads[sequences.run[events]] * _EVENT.itemsize, (places[events] + 1) * _EVENT.itemsize
+    buffer = packed.tobytes()
+    return np.array([buffer[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)], object)
+
+
+def contents(context: Context) -> tuple[Sequences, NDArray[np.int64], NDArray[np.void]]:
+    """Runs that hold every shelved history, and shelf by shelf each transition's first event and facts."""
+    shelves = context.shelves.values()
+    histories = [history for shelf in shelves for history in shelf.source[: len(shelf)]]
+    longest, run_of = _longest(histories)
+    packed, lengths = np.frombuffer(b"".join(longest), _EVENT), _event_counts(longest)
+    heads = offsets_of(lengths + 1)[:-1]
+    events = np.delete(packed, heads)
+    runs = _runs(
+        lengths, events["activity"], events["time"], packed["activity"][heads], packed["time"][heads]
+    )
+    facts = np.concatenate([shelf.facts for shelf in shelves], dtype=TRANSITION)
+    return runs, runs.offsets[run_of] + _event_counts(histories) - 1, facts
+
+
+def pack(context: Context, names: list[str]) -> bytes:
+    """`names` are those of the context's activity codes."""
+    shelves = context.shelves.values()
+    runs, events, facts = contents(context)
+    context.widen(len(names))
+    arrays = {
+        "format": np.array([FORMAT]),
+        "names": np.frombuffer(json.dumps(names).encode(), np.uint8),
+        "now": np.array([context.now]),
+        "tallies": context.tallies,
+        "wait_counts": context.wait_counts,
+        "shelves": np.array(
+            [(code, len(s), s.offered, len(s.arrivals.times)) for code, s in context.shelves.items()]
+        ),
+        "arrivals": np.hstack([(shelf.arrivals.times, shelf.arrivals.counts) for shelf in shelves]),
+        "run_length": runs.lengths,
+        "run_skipped": runs.skipped,
+        "run_started": runs.started,
+        "event_activity": runs.activity,
+        "event_time": runs.time,
+        "transition_event": events,
+        **{f"transition_{field}": facts[field] for field in ("wait", "next", "serial")},
+    }
+    return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+
+
+def unpack(
+    snapshot: bytes,
+    context: Context,
+    code: Callable[[list[str]], NDArray[np.int32]],
+    keys_of: Callable[[Sequences], NDArray[np.float32]],
+) -> Context:
+    """Fill an empty context. `code` numbers the activities, and `keys_of` encodes every asked event."""
+    stored = _read(snapshot)
+    codes = code(json.loads(stored["names"].tobytes()))
+    context.widen(codes.max() + 1)
+    context.tallies[:, codes] = stored["tallies"]
+    context.wait_counts, context.now = stored["wait_counts"].copy(), float(stored["now"][0])
+    transitions = _transitions(stored, codes, keys_of)
+    activity, sizes, offered, knots = stored["shelves"].T
+    places = zip(pairwise(offsets_of(sizes)), pairwise(offsets_of(knots)), strict=True)
+    for own, count, (rows, curve) in zip(codes[activity].tolist(), offered.tolist(), places, strict=True):
+        shelf = context.shelves[own]
+        shelf.offered = count
+        shelf.arrivals.times, shelf.arrivals.counts = stored["arrivals"][:, slice(*curve)]
+        if rows[1] > rows[0]:
+            shelf.shelve(
+                transitions.facts[slice(*rows)],
+                transitions,
+                np.arange(*rows),
+                context.now,
+                context.shelf_limit,
+            )
+    return context
+
+
+def _read(snapshot: bytes) -> dict[str, NDArray]:
+    try:
+        stored = safetensors.numpy.load(snapshot)
+        version = stored["format"][0]
+    except (safetensors.SafetensorError, KeyError) as error:
+        raise StreamerError(f"The stored FEP context is damaged ({error}).") from error
+    if version > FORMAT:
+        raise StreamerError(
+            f"The stored FEP context is in format {version}, and this streamer reads up to {FORMAT}. Upgrade streamer."
+        )
+    return stored
+
+
+def _transitions(
+    stored: dict[str, NDArray], codes: NDArray[np.int32], keys_of: Callable[[Sequences], NDArray[np.float32]]
+) -> Transitions:
+    events, activity = stored["transition_event"], codes[stored["event_activity"]]
+    runs = _runs(
+        stored["run_length"], activity, stored["event_time"], stored["run_skipped"], stored["run_started"]
+    )
+    facts = np.empty(len(events), TRANSITION)
+    facts["time"], facts["next"] = runs.time[events] / SECOND, codes[stored["transition_next"]]
+    facts["wait"], facts["serial"] = stored["transition_wait"], stored["transition_serial"]
+    coordinates, sets = describe(runs, np.arange(len(runs.time))).points
+    return Transitions(
+        facts, Points(coordinates[events], sets[events]), keys_of(runs)[events], histories_of(runs, events)
+    )
+
+
+def _runs(
+    lengths: NDArray, activity: NDArray, time: NDArray, skipped: NDArray, started: NDArray
+) -> Sequences:
+    whole = Sequences.of_cases(offsets_of(lengths), activity.copy(), time.copy())
+    return replace(whole, skipped=skipped.astype(np.int64), started=started.copy())
+
+
+def _longest(histories: list[bytes]) -> tuple[list[bytes], NDArray[np.int64]]:
+    """The histories that no other extends, and for each history one of those that begins with it."""
+    runs: list[bytes] = []
+    run_of = np.empty(len(histories), np.int64)
+    for index in sorted(range(len(histories)), key=histories.__getitem__, reverse=True):
+        if not runs or not runs[-1].startswith(histories[index]):
+            runs.append(histories[index])
+        run_of[index] = len(runs) - 1
+    return runs, run_of
+
+
+def _event_counts(histories: list[bytes]) -> NDArray[np.int64]:
+    return np.fromiter(map(len, histories), np.int64, len(histories)) // _EVENT.itemsize - 1
