@@ -41,6 +41,7 @@ FORECASTS = _counter("forecasts_total", "Forecasts committed.")
 DEAD_LETTERS = _counter("dead_letters_total", "Records that could not be used.", "reason")
 SKIPPED = _counter("skipped_total", "Records passed over on purpose, such as resends.", "reason")
 ALERTS = _counter("alerts_total", "Alerts committed.", "kind")
+UNKNOWN_ACTIVITIES = _counter("unknown_activities_total", "Events of an activity that a DTPP never saw.")
 
 # Time
 INFERENCE_SECONDS = _histogram(

@@ -1,0 +1,183 @@
+"""Fitting a DTPP to a log."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from streamer.errors import StreamerError
+from streamer.events.batch import Events
+from streamer.forecast.dtpp.examples import Batch, Examples
+from streamer.forecast.dtpp.mixtures import Mixtures
+from streamer.forecast.dtpp.model import DtppModel
+from streamer.forecast.dtpp.network import Network, Shape
+from streamer.forecast.dtpp.scales import Scales
+from streamer.forecast.sequences import Sequences
+from streamer.forecast.vocabulary import Vocabulary
+from streamer.forecast.waits import BINS
+
+Progress = Callable[[int, int], None]  # steps done, steps planned
+
+_VALIDATION_SHARE, _MOST_VALIDATION = 0.1, 12_000  # transitions
+_CHECKS, _PATIENCE = 15, 4
+_LEAST_STEPS = 200
+_UNKNOWN_RATE = 0.01
+_RANKED_WEIGHT = 4.0
+
+
+@dataclass(frozen=True)
+class Recipe:
+    time_model: Literal["auto", "markov", "history"] = "auto"
+    seed: int = 0
+    device: str = "cpu"
+    most_steps: int = 3000  # which bounds the time on any log
+    epochs: int = 15
+    batch_events: int = 512
+    learning_rate: float = 4e-3
+
+
+def fit(
+    events: Events,
+    recipe: Recipe = Recipe(),  # noqa: B008
+    validation: Events | None = None,
+    progress: Progress | None = None,
+) -> DtppModel:
+    """Train on a log in time order. With no `validation`, a random tenth of it decides when to stop."""
+    vocabulary = Vocabulary()
+    cases = _cases(events, vocabulary, "log")
+    scales, shape = Scales.fit(cases), Shape(len(vocabulary))
+    random = np.random.default_rng(recipe.seed)
+    examples = Examples(cases, scales, shape, recipe.device)
+    if validation is None:
+        held, windows = _hold_out(examples, random)
+        checks = list(examples.batches(4096, held))
+    else:
+        others = _cases(validation, Vocabulary(vocabulary.names), "validation log")
+        other, windows = Examples(others, scales, shape, recipe.device), np.arange(len(examples.windows))
+        checks = list(other.batches(4096, _hold_out(other, random, share=1)[0]))
+    seen = examples.transitions(windows)
+    mixtures = Mixtures.fit(examples.token[seen], examples.gap[seen], shape.activities, recipe.seed)
+
+    passes = (examples.batches(recipe.batch_events, random.permutation(windows)) for _ in itertools.count())
+    steps = min(recipe.most_steps, max(_LEAST_STEPS, recipe.epochs * len(seen) // recipe.batch_events))
+    loss = _Loss(scales, float(examples.gap.mean()), recipe)
+    with torch.random.fork_rng(devices=[] if recipe.device == "cpu" else None):
+        torch.manual_seed(recipe.seed)
+        network = Network(shape).to(recipe.device)
+        network.wait.markov.copy_(torch.from_numpy(np.log(mixtures.masses(scales.edges).clip(1e-6))))
+        network = _train(network, itertools.chain.from_iterable(passes), steps, checks, loss, progress)
+    # An activity that nothing ever followed has had no training as an input.
+    untrained = np.setdiff1d(np.arange(shape.activities), examples.token[seen])
+    network.embeddings[:, untrained] = network.embeddings[:, [shape.unknown]]
+    time_model = _choose_time_model(network, checks, loss)
+    config = {"time_model": time_model, "transitions": len(examples), "seed": recipe.seed}
+    return DtppModel.of(network, scales, mixtures, activities=vocabulary.names, **config)
+
+
+def _cases(events: Events, vocabulary: Vocabulary, name: str) -> Sequences:
+    cases = Sequences.of_log(events, vocabulary)
+    if not len(cases.observed):
+        raise StreamerError(f"No case in the {name} has two events, so there is nothing to learn from.")
+    return cases
+
+
+def _hold_out(
+    examples: Examples, random: np.random.Generator, share: float = _VALIDATION_SHARE
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Windows to validate on, and the rest. A log of one window has to serve as both."""
+    order = random.permutation(len(examples.windows))
+    wanted = min(share * len(examples), _MOST_VALIDATION)
+    held, rest = np.split(order, [np.searchsorted(np.cumsum(examples.windows.asked[order]), wanted) + 1])
+    return held, rest if len(rest) else held
+
+
+class _Loss:
+    def __init__(self, scales: Scales, mean_gap: float, recipe: Recipe) -> None:
+        self.recipe = recipe
+        widths = np.diff(np.median(scales.shape, 1)) / (mean_gap or 1)
+        self._widths = torch.tensor(widths, dtype=torch.float32, device=recipe.device)
+        self._reached = torch.ones(BINS, BINS, device=recipe.device).triu()[:, :-1]
+
+    def __call__(self, network: Network, batch: Batch) -> Tensor:
+        """Summed over the batch's transitions."""
+        recent, shape = batch.recent, network.shape
+        if network.training:
+            hidden = torch.rand(recent.shape, device=recent.device) < _UNKNOWN_RATE
+            recent = recent.masked_fill(hidden & (recent != shape.padding), shape.unknown)
+        state = network.encode(recent, batch.clocks, batch.attention).index_select(0, batch.rows)
+        marks = network.mark(state, batch.rank[:, None], batch.attention)[:, 0], network.untimed_mark(state)
+        total = functional.cross_entropy(
+            torch.cat(marks), batch.mark.repeat(2), ignore_index=shape.unknown, reduction="sum"
+        )
+        if self.recipe.time_model == "markov":
+            return total
+        surprise, ranked = self.wait(network.wait(state, recent[batch.rows, 0]), batch.bin)
+        return total + (surprise + _RANKED_WEIGHT * ranked).sum()
+
+    def wait(self, logits: Tensor, bins: Tensor) -> tuple[Tensor, Tensor]:
+        """Per transition: the log loss, and the ranked probability score, which counts errors in time."""
+        logs = logits.log_softmax(1)
+        misses = logs.exp().cumsum(1)[:, :-1] - self._reached[bins]
+        return functional.nll_loss(logs, bins, reduction="none"), misses.square() @ self._widths
+
+
+def _train(
+    network: Network,
+    batches: Iterator[Batch],
+    steps: int,
+    checks: list[Batch],
+    loss: _Loss,
+    progress: Progress | None,
+) -> Network:
+    """The moving average of the weights, as it was when it did best on `checks`."""
+    rate = loss.recipe.learning_rate
+    optimiser = torch.optim.AdamW(network.parameters(), rate, (0.9, 0.98), weight_decay=0.05, fused=True)
+    average = copy.deepcopy(network).eval().requires_grad_(False)
+    weights, averages = list(network.parameters()), list(average.parameters())
+    best, best_loss, stale = average, np.inf, 0
+    for step, batch in enumerate(itertools.islice(batches, steps), 1):
+        optimiser.param_groups[0]["lr"] = rate * min(step / 30, 1, 2.02 - 2 * step / steps)
+        optimiser.zero_grad()
+        (loss(network, batch) / len(batch.mark)).backward()
+        torch.nn.utils.clip_grad_norm_(weights, 2.0, foreach=True)
+        optimiser.step()
+        torch.optim.swa_utils.get_ema_multi_avg_fn(min(0.98, 1 - step**-0.7))(averages, weights, step)
+        if progress:
+            progress(step, steps)
+        if (steps - step) % max(steps // _CHECKS, 1) == 0:
+            checked, stale = sum(loss(average, check).item() for check in checks), stale + 1
+            if checked < best_loss:
+                best, best_loss, stale = copy.deepcopy(average), checked, 0
+            if stale == _PATIENCE:
+                break
+    return best
+
+
+def _choose_time_model(network: Network, checks: list[Batch], loss: _Loss) -> str:
+    """Set how far the history is trusted after each activity, by how well each degree does on `checks`."""
+    trust = network.wait.trust
+    state = torch.cat([network.encode(c.recent, c.clocks, c.attention)[c.rows] for c in checks])
+    token, bins = torch.cat([check.token for check in checks]), torch.cat([check.bin for check in checks])
+    degrees = torch.linspace(0, 1, 6, device=trust.device)
+    totals = trust.new_zeros(2, len(degrees), len(trust))
+    for index, degree in enumerate(degrees):
+        trust.fill_(degree)
+        totals[:, index].index_add_(1, token, torch.stack(loss.wait(network.wait(state, token), bins)))
+    overall = (totals[0] + _RANKED_WEIGHT * totals[1]).sum(1)
+    chosen = loss.recipe.time_model
+    if chosen == "markov" or (chosen == "auto" and overall.argmin() == 0):
+        trust.zero_()
+        return "markov"
+    # Scaled by its own mean, an activity's ranked score weighs as a log loss does, however long its waits.
+    ranked = totals[1] / totals[1, 0].clamp(min=1e-12) * token.bincount(minlength=len(trust))
+    trust[:, 0] = degrees @ (-0.2 * totals[0] - ranked).softmax(0)
+    return "history"
