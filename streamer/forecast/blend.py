@@ -1,0 +1,107 @@
+"""Several models' forecasts as one, with weights that follow their recent scores."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from streamer.forecast.ledger import SIZE, Outcomes
+from streamer.forecast.protocol import P10, P50, P90, Prediction
+
+KEPT = 4  # likeliest activities kept of each model's forecast; the others share the rest
+FLOOR = 0.02  # of an equal share, so that a model can come back
+TRUST = 20.0  # outcomes for which the starting weights count
+ROUNDS = 8
+SCORED = [P10, P50, P90]
+SHARPNESS = 15.0  # a loss 1/SHARPNESS above the best model's costs a factor e of weight
+
+
+class Weights(msgspec.Struct, frozen=True):
+    activity: list[float]
+    time: list[float]
+
+
+class Blend:
+    """Probabilities are averaged, and so are the waits at each level. The weights start equal."""
+
+    def __init__(self, models: int) -> None:
+        self._codes = np.zeros((models, SIZE, KEPT), np.int32)
+        self._chances = np.zeros((models, SIZE, KEPT), np.float32)
+        self._waits = np.zeros((models, SIZE, len(SCORED)))
+        self._activities = 1
+        self.start_from(Weights([1 / models] * models, [1 / models] * models))
+
+    def start_from(self, weights: Weights) -> None:
+        self.weights = self._first = weights
+
+    def apply(self, parts: list[Prediction]) -> Prediction:
+        """A model that has seen nothing yet is left out."""
+        ready = [i for i, part in enumerate(parts) if part.support]
+        if len(ready) <= 1:
+            return parts[ready[0] if ready else 0]
+        parts = [parts[i] for i in ready]
+        activity, time = (
+            [weights[i] for i in ready] for weights in (self.weights.activity, self.weights.time)
+        )
+        return Prediction(
+            _average([part.next for part in parts], activity),
+            _average([np.sqrt(part.wait) for part in parts], time) ** 2,
+            _average([part.mean_wait for part in parts], time),
+            max(part.support for part in parts),
+        )
+
+    def note(self, parts: list[Prediction], rows: NDArray[np.int64], entries: NDArray[np.int64]) -> None:
+        index = np.arange(len(rows))
+        for model, part in enumerate(parts):
+            chances = part.next[rows]
+            self._activities = chances.shape[1]
+            for rank in range(KEPT):
+                top = chances.argmax(axis=1)
+                self._codes[model, entries, rank], self._chances[model, entries, rank] = (
+                    top,
+                    chances[index, top],
+                )
+                chances[index, top] = 0
+            self._waits[model, entries] = part.wait[rows][:, SCORED]
+
+    def fit(self, outcomes: Outcomes) -> None:
+        known = outcomes.weight.sum() / (outcomes.weight.sum() + TRUST)
+
+        def settle(fitted: NDArray[Any], first: list[float]) -> list[float]:
+            weights = known * fitted + (1 - known) * np.array(first) + FLOOR / len(first)
+            return list(map(float, weights / weights.sum()))
+
+        self.weights = Weights(
+            settle(self._fit_activity(outcomes), self._first.activity),
+            settle(self._fit_time(outcomes), self._first.time),
+        )
+
+    def _fit_activity(self, outcomes: Outcomes) -> NDArray[np.float64]:
+        """The weights under which what happened is likeliest, by EM from the last ones."""
+        chances = self._chances[:, outcomes.entry]
+        hit = (chances * (self._codes[:, outcomes.entry] == outcomes.next[:, None])).sum(axis=2)
+        rest = (1 - chances.sum(axis=2)) / max(self._activities - KEPT, 1)
+        likelihood = np.where(hit > 0, hit, rest).clip(1e-4) * 1.0
+        weights = np.array(self.weights.activity)
+        for _ in range(ROUNDS):
+            weights = weights * (likelihood @ (outcomes.weight / (weights @ likelihood)))
+            weights /= weights.sum()
+        return weights
+
+    def _fit_time(self, outcomes: Outcomes) -> NDArray[np.float64]:
+        """By quantile loss on the root of the wait, over forecasts old enough for a slow outcome to show."""
+        waits = self._waits[:, outcomes.entry]
+        weight = outcomes.weight * (outcomes.age >= waits[:, :, -1].max(axis=0))
+        error = np.sqrt(outcomes.wait)[:, None] - np.sqrt(waits)
+        levels = np.array([0.1, 0.5, 0.9])
+        loss = np.maximum(levels * error, (levels - 1) * error).sum(axis=2) @ weight + 1e-9
+        weights = np.exp(-SHARPNESS * (loss / loss.min() - 1))
+        return weights / weights.sum()
+
+
+def _average(arrays: list[NDArray[Any]], weights: list[float]) -> NDArray[Any]:
+    total = arrays[0] * (weights[0] / sum(weights))
+    for array, weight in zip(arrays[1:], weights[1:], strict=True):
+        total += array * (weight / sum(weights))
+    return total

@@ -1,0 +1,95 @@
+"""What a sample of cases says about endings, in a form that a model folder or a snapshot can hold."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from streamer.errors import StreamerError
+from streamer.events.batch import SECOND, Kind
+from streamer.forecast.cases import Cases
+from streamer.forecast.endings.chance import EndChance, fit_chance
+from streamer.forecast.endings.contexts import History, Tree
+from streamer.forecast.endings.remaining import Remaining, fit_remaining
+from streamer.forecast.protocol import Forecaster, Model, Runtime
+from streamer.forecast.vocabulary import Vocabulary
+
+ENDINGS_FILE = "endings.safetensors"
+FORMAT = 1
+SILENT_ENDS = 5  # cases that have more likely ended than not, before ends count as seen
+
+
+@dataclass(frozen=True)
+class Endings:
+    """Empty until ends have been seen."""
+
+    chance: EndChance | None = None
+    remaining: Remaining | None = None
+    ended: float = 0.0  # how many of the sample's cases had ended
+    duration: float = 0.0  # seconds within which nine in ten of those had
+
+    @classmethod
+    def fit(cls, cases: Cases, vocabulary: Vocabulary, *, remaining: bool = True) -> Endings:
+        if not len(cases):
+            return cls()
+        traits = History(vocabulary).traits(cases.sequences.windows())
+        chance, ended = fit_chance(cases, traits)
+        over = ended > 0.5
+        if np.count_nonzero(over) < SILENT_ENDS and np.all(cases.closed == Kind.EVENT):
+            return cls()
+        duration = np.quantile((cases.last_time - cases.sequences.started)[over], 0.9) / SECOND
+        rest = fit_remaining(cases, traits, ended) if remaining else None
+        return cls(chance, rest, float(ended.sum()), float(duration))
+
+    def to_bytes(self) -> bytes:
+        arrays = {"summary": np.array([FORMAT, self.ended, self.duration])}
+        return safetensors.numpy.save(
+            arrays | _flatten("chance", self.chance) | _flatten("rest", self.remaining)
+        )
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Endings:
+        arrays = safetensors.numpy.load(content)
+        if arrays["summary"][0] > FORMAT:
+            raise StreamerError("The model's endings come from a newer streamer. Upgrade streamer.")
+        _, ended, duration = arrays["summary"]
+        return cls(
+            _rebuild("chance", EndChance, arrays), _rebuild("rest", Remaining, arrays), ended, duration
+        )
+
+
+@dataclass(frozen=True)
+class WithEndings:
+    """A model of any kind, with what its training log showed of endings."""
+
+    model: Model
+    endings: Endings
+
+    @property
+    def kind(self) -> str:
+        return self.model.kind
+
+    @property
+    def id(self) -> str:
+        return self.model.id
+
+    def start(self, runtime: Runtime) -> Forecaster:
+        return self.model.start(runtime)
+
+
+def _flatten(prefix: str, part: Any) -> dict[str, NDArray[Any]]:
+    if part is None:
+        return {}
+    arrays = {f"{prefix}.{field.name}": getattr(part, field.name) for field in fields(part)}
+    return _flatten(f"{prefix}.tree", arrays.pop(f"{prefix}.tree", None)) | arrays
+
+
+def _rebuild(prefix: str, kind: Any, arrays: dict[str, NDArray[Any]]) -> Any:
+    if f"{prefix}.tree.keys" not in arrays:
+        return None
+    tree = Tree(*(arrays[f"{prefix}.tree.{field.name}"] for field in fields(Tree)))
+    return kind(tree, *(arrays[f"{prefix}.{field.name}"] for field in fields(kind)[1:]))

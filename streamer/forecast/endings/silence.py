@@ -1,0 +1,74 @@
+"""Telling a case that has ended from one that is slow: a cure model for each activity."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamer.events.batch import SECOND, Kind
+from streamer.forecast.cases import Cases
+from streamer.forecast.endings.survival import LifeTable
+from streamer.forecast.waits import BINS, EDGES
+
+WITNESSES = 2.0  # silences that must last so long for a length of time to count as watched
+LATE_BINS = 4  # the last watched bins, which span a factor of 5
+MOMENTUM = 1.5  # the hazard still to come, as a multiple of that in the late bins
+UNDECLARED = 3.0  # where ends are declared, an ending's silence must last this many times the longest case
+
+
+@dataclass(frozen=True)
+class Silence:
+    """For each case, about its latest event."""
+
+    ends: NDArray[np.float64]  # the share of such events that end their case in silence
+    lasts: NDArray[np.float64]  # the chance of this long a silence if the case is to go on
+
+
+def weigh_silence(cases: Cases) -> Silence:
+    """Kaplan-Meier for the wait after each activity. Where the curve levels off, the rest have ended.
+
+    A level stretch is believed as far as no other activity is known to wait longer, and a curve that is
+    still falling where the watch ends is taken to fall further.
+    """
+    activity = np.unique(cases.sequences.activity, return_inverse=True)[1]
+    table = _waits(cases, activity)
+    at_risk = table.at_risk
+    quiet, watched, level = _curves(table.happened, at_risk)
+    (all_quiet,), _, (all_level,) = _curves(table.happened.sum(0)[None], at_risk.sum(0)[None])
+    slower = all_quiet[watched] - all_level
+    ends = level * all_level / np.maximum(all_level + slower, 1e-12)
+    declared = cases.closed != Kind.EVENT
+    last = activity[cases.sequences.offsets[1:] - 1]
+    if declared.any() and declared.sum() >= 0.1 * ends[last[~declared]].sum():
+        longest = (cases.last_time - cases.sequences.started).max() / SECOND
+        ends[EDGES[watched] < UNDECLARED * longest] = 0
+    passed = np.maximum(table.bin_of((cases.now - cases.last_time) / SECOND) - 1, 0)
+    lasts = (quiet[last, passed] - ends[last]) / (1 - ends[last] + 1e-9)
+    return Silence(ends[last], np.where(ends[last] > 0, np.clip(lasts, 1e-4, 1), 1.0))
+
+
+def _waits(cases: Cases, activity: NDArray[Any]) -> LifeTable:
+    sequences = cases.sequences
+    last = sequences.offsets[1:] - 1
+    followed = np.ones(len(activity), bool)
+    followed[last] = False
+    until = np.where(followed, np.roll(sequences.time, -1), cases.now)
+    counted = until >= cases.since
+    counted[last[cases.closed == Kind.LAST]] = False
+    counted[last[cases.last_time < cases.since]] = False
+    seconds = (until - sequences.time) / SECOND
+    table = LifeTable(activity.max() + 1, EDGES)
+    table.happen(activity[counted & followed], seconds[counted & followed])
+    table.censor(activity[counted & ~followed], seconds[counted & ~followed])
+    early = counted & (sequences.time < cases.since)
+    table.delay(activity[early], (cases.since - sequences.time[early]) / SECOND)
+    return table
+
+
+def _curves(happened: NDArray[Any], at_risk: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """Per row: the share still silent after each bin, the last watched bin, and where that share is heading."""
+    quiet = np.cumprod(1 - happened / (at_risk + 0.5), axis=1)
+    watched = np.max((at_risk >= WITNESSES) * np.arange(BINS), axis=1)
+    final, earlier = quiet[:, -1], quiet[np.arange(len(quiet)), np.maximum(watched - LATE_BINS, 0)]
+    return quiet, watched, final * (final / np.maximum(earlier, 1e-300)) ** MOMENTUM * (watched > 0)

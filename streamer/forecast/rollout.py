@@ -1,0 +1,64 @@
+"""The path ahead: take the likeliest event after its median wait, imagine that it happened, and repeat."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamer.events.batch import SECOND
+from streamer.forecast.sequences import Sequences
+
+ENDS = 0.5  # a path stops at an event that is at least this likely to be the last
+LONGEST_WAIT = 1e9  # seconds; keeps a long path's times within 64 bits
+
+
+@dataclass(frozen=True, slots=True)
+class Path:
+    """The first `length` columns of each row count."""
+
+    activity: NDArray[np.int32]  # [rows, horizon]
+    wait: NDArray[np.float64]  # [rows, horizon] seconds since the event before
+    length: NDArray[np.int64]
+
+
+Guess = tuple[NDArray[np.int64], NDArray[np.float64]]  # each row's next activity and wait
+
+
+def roll_out(
+    sequences: Sequences,
+    horizon: int,
+    first: Guess,
+    going: NDArray[np.bool_],
+    imagine: Callable[[Sequences], Guess],
+    p_end: Callable[[Sequences], NDArray[np.float64]],
+) -> Path:
+    """Follow every asked event at once. Rows that are not `going` get an empty path."""
+    rows = sequences.rows
+    shape = len(rows), horizon
+    path = Path(np.zeros(shape, np.int32), np.zeros(shape), np.zeros(len(rows), np.int64))
+    activity, wait = first
+    for step in range(horizon):
+        path.activity[:, step], path.wait[:, step] = activity, wait
+        path.length[going] += 1
+        if step + 1 == horizon or not going.any():
+            break
+        if step == 0:
+            sequences = sequences.take(sequences.run[rows], sequences.position[rows] + 1)
+        sequences = _extend(sequences, activity, wait)
+        going = going & ~(p_end(sequences) >= ENDS)
+        if going.any():
+            activity, wait = imagine(sequences)
+    return path
+
+
+def _extend(sequences: Sequences, activity: NDArray[np.int64], wait: NDArray[np.float64]) -> Sequences:
+    ends = sequences.offsets[1:]
+    time = sequences.time[ends - 1] + (np.minimum(wait, LONGEST_WAIT) * SECOND).astype(np.int64)
+    offsets = sequences.offsets + np.arange(len(ends) + 1)
+    old = np.ones(offsets[-1], bool)
+    old[offsets[1:] - 1] = False
+    activities, times = np.empty(len(old), np.int32), np.empty(len(old), np.int64)
+    activities[old], times[old] = sequences.activity, sequences.time
+    activities[offsets[1:] - 1], times[offsets[1:] - 1] = activity, time
+    return replace(sequences, offsets=offsets, activity=activities, time=times)
