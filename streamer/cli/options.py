@@ -25,7 +25,7 @@ class Option:
 
     key: str
     field: FieldInfo
-    owner: type[Settings]
+    owner: type[BaseModel]
 
     @property
     def group(self) -> str:
@@ -108,7 +108,7 @@ def options_of(settings: type[Settings]) -> list[Option]:
     return [
         Option(settings.model_fields[name].alias or name, settings.model_fields[name], owner)
         for owner in settings.__mro__
-        if issubclass(owner, Settings)
+        if issubclass(owner, BaseModel)
         for name in settings.model_fields
         if owner is next(base for base in settings.__mro__ if name in getattr(base, "__annotations__", ()))
     ]

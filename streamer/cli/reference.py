@@ -15,12 +15,13 @@ Every setting can be given in three ways. A flag beats a variable, and a variabl
 |---|---|---|---|
 | a value | `--input-topic orders` | `STREAMER_INPUT_TOPIC=orders` | `input_topic = "orders"` |
 | a switch | `--frozen`, `--no-frozen` | `STREAMER_FROZEN=true` | `frozen = true` |
-| a list (`...` below) | `--model a --model b` | `STREAMER_MODEL='["a", "b"]'`, or one bare value | `model = ["a", "b"]` |
-| pairs | `--where region=EU` | `STREAMER_WHERE='{"region": "EU"}'`, or one bare pair | `where = { region = "EU" }` |
+| a list (`...` below) | `--model a --model b` | `STREAMER_MODEL='["a", "b"]'` | `model = ["a", "b"]` |
+| pairs | `--where region=EU` | `STREAMER_WHERE='{"region": "EU"}'` | `where = { region = "EU" }` |
 
 - The file is TOML, and `STREAMER_CONFIG` can name it too. One file may serve several commands: each takes
   the keys that it knows. A key that no command knows is an error.
-- A list from a stronger source replaces the weaker one's. Pairs are merged. An empty variable counts as unset.
+- A list from a stronger source replaces the weaker one's. Pairs are merged.
+- A variable may also hold one bare value or pair instead of JSON. An empty variable counts as unset.
 - A `DURATION` is seconds, or has units (`90s`, `15m`, `1h30m`, `30d`, `2w`), or is ISO 8601 (`PT5M`).
 - A `SIZE` is bytes, or has a unit (`500MB`, `256MiB`, `256Mi`).
 - Exit status: 0 for success and after `serve`'s SIGTERM, 2 for a mistake that the message explains.
