@@ -1,0 +1,37 @@
+"""Loading the cases that are already in flight."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamer.events.batch import NO_TIME, Events, Kind
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """Which rows of a batch come from a history file. They raise no alert about the past."""
+
+    until: NDArray[np.int64]  # on a history row, the time of the file's last event; else NO_TIME
+    quiet: NDArray[np.bool_]  # rows that get no forecast
+
+    @classmethod
+    def none(cls, rows: int) -> "History":
+        return cls(np.full(rows, NO_TIME), np.zeros(rows, bool))
+
+    @classmethod
+    def of_log(cls, events: Events) -> "History":
+        """For a whole history in time order."""
+        return cls(np.full(len(events), events.time.max(initial=NO_TIME)), quiet_rows(events))
+
+    def __getitem__(self, rows: slice | NDArray[np.int64]) -> "History":
+        return History(self.until[rows], self.quiet[rows])
+
+
+def quiet_rows(events: Events) -> NDArray[np.bool_]:
+    """All rows of a log in time order but the last of each case that is still open."""
+    last_rows = dict(zip(events.case_id.tolist(), range(len(events)), strict=True))
+    last = np.fromiter(last_rows.values(), np.int64)
+    quiet = np.ones(len(events), bool)
+    quiet[last] = np.isin(events.kind[last], (Kind.LAST, Kind.CLOSE))
+    return quiet

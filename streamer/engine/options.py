@@ -1,0 +1,40 @@
+"""How an engine behaves."""
+
+from dataclasses import dataclass
+
+from streamer.events.batch import SECOND
+from streamer.text import DAY
+
+_AGES = 1 << 61  # longer than any calendar, yet safe to add to a time
+
+
+def microseconds(seconds: float | None) -> int:
+    """A duration to add to times. None is a duration that never passes."""
+    return _AGES if seconds is None else round(min(seconds * SECOND, _AGES))
+
+
+@dataclass(frozen=True, slots=True)
+class EngineOptions:
+    """Durations are in seconds. `docs/engine.md` says what each option does."""
+
+    frozen: bool = False
+    alerts: bool = True
+    scoring: bool = True  # hold each forecast against what then happens, beside a baseline
+    durable: bool = True  # keep a journal, which the caller must drain with `EngineCore.changes`
+    device: str = "auto"
+    top_k: int = 5
+    horizon: int = 0
+    remaining: bool = False
+    deadline: float | None = None  # from a case's first event
+    deadline_in_events: bool = False
+    ends_declared: bool = False  # the input is known to mark every case's end
+    changes_only: bool = False
+    reopen_window: float = 30 * DAY
+    forget_after: float | None = None
+    max_cases: int = 2_000_000
+    max_activities: int = 2_000
+    max_batch: int = 4_096
+    cache_bytes: int = 256 << 20
+    overdue_rate: float = 0.001
+    min_silence: float = 60.0
+    unexpected_rate: float = 0.001

@@ -1,0 +1,215 @@
+"""When a case is overdue, and when an event is unexpected. `docs/case-alerts.md` gives the rules."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from streamer.compiled import compiled
+from streamer.engine import alerts
+from streamer.engine.admit import Outcome
+from streamer.engine.alerts import CaseAlert, Subject
+from streamer.engine.forecasts import NONE, Step, likeliest
+from streamer.engine.held import Held, Sequels
+from streamer.engine.history import History
+from streamer.engine.options import EngineOptions, microseconds
+from streamer.engine.store import NEVER, CaseStore
+from streamer.engine.thresholds import Threshold, TrackRecord
+from streamer.events.batch import NO_TIME, SECOND
+from streamer.forecast.outlook import View
+from streamer.forecast.protocol import LEVELS, P90
+from streamer.forecast.vocabulary import Vocabulary
+
+# The columns that are held: the likeliest activities, their chances, and the wait that `rate` exceed.
+KEPT = 8
+CODES, CHANCES, LIMIT = slice(0, KEPT), slice(KEPT, 2 * KEPT), 2 * KEPT
+
+LEAST_SUPPORT = 200
+IMPROBABLE = 0.05  # no likelier event is unexpected, unless the set rate is higher still
+MAY_END = 0.05  # the `p_end` above which a silence is no surprise
+STALL = np.log(4)  # a wait this far past the threshold is a real stall, and must not raise it
+TINY = 1e-8
+
+
+class Learned(msgspec.Struct):
+    overdue: list[float]
+    unexpected: list[float]
+    proven: list[str]
+
+
+class Watch:
+    def __init__(self, options: EngineOptions, store: CaseStore, vocabulary: Vocabulary) -> None:
+        self._options, self._store, self._vocabulary = options, store, vocabulary
+        self._held = Held(store, LIMIT + 1)
+        self._stretch = Threshold(options.overdue_rate, prior=0.0)
+        self._surprise = Threshold(options.unexpected_rate, prior=-np.log(options.unexpected_rate or TINY))
+        self._record = TrackRecord(options.overdue_rate, proven=len(vocabulary))
+        # Between two levels, the logarithm of the wait is taken to be linear in that of the tail.
+        self._place = np.interp(-np.log(options.overdue_rate or TINY), -np.log1p(-LEVELS), range(len(LEVELS)))
+
+    def hold(self, views: list[View], sequels: Sequels) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Keep what the alerts need of these forecasts. Returns that, and what each sequel follows."""
+        rows = np.concatenate([self._summary(view) for view in views])
+        return rows, self._held.swap(sequels, rows)
+
+    def observe(
+        self,
+        moves: NDArray[Any],
+        views: list[View],
+        sequels: Sequels,
+        history: History,
+        passed: int,
+        step: Step,
+    ) -> list[CaseAlert]:
+        """Judge a batch's moves and set when each case is next due. Event time has `passed` this far."""
+        self._record.widen(len(self._vocabulary))
+        wait, usual, found = np.zeros(0), np.zeros(0), []
+        if views:
+            rows, held = self.hold(views, sequels)
+            wait, usual = self._patience(views, rows)
+            found = self._unexpected(held, sequels, history, step)
+            self._teach_stretch(held, sequels, step)
+        due, was_usual = np.full(len(moves), NEVER), np.zeros(len(moves), np.float32)
+        # A silence that was already too long when its event arrived shows late data, not a stall.
+        not_before = np.maximum(history.until, passed)
+        _reset_timers(self._store.table, moves, wait, usual, not_before, due, was_usual)
+        missed = due < moves["time"]
+        activity = moves["before"]["activity"]
+        self._teach_record(activity[(due != NEVER) & ~missed], activity[missed], step)
+        for at in np.flatnonzero(missed).tolist():
+            move = moves[at]
+            if self._record.proven[activity[at]]:
+                subject = self._subject(move["slot"], move["before"])
+                found.append(alerts.overdue(subject, int(due[at]), float(was_usual[at]), int(move["row"])))
+        return found
+
+    def overdue(self, slots: NDArray[np.int64], rows: int, step: Step) -> list[CaseAlert]:
+        """These cases are due. Their alerts follow the batch's `rows`."""
+        self._record.widen(len(self._vocabulary))
+        cases = self._store.table.take(slots)
+        activity = self._store.events["activity"][cases["start"] + cases["length"] - 1]
+        self._teach_record(activity[:0], activity, step)
+        found = []
+        for slot, case, code in zip(slots, cases, activity, strict=True):
+            if self._record.proven[code]:
+                subject = self._subject(slot, {"seq": case["length"], "activity": code, "time": case["last"]})
+                found.append(alerts.overdue(subject, int(case["due"]), float(case["usual"]), rows))
+        return found
+
+    def learned(self) -> Learned:
+        proven = [self._vocabulary.names[code] for code in np.flatnonzero(self._record.proven).tolist()]
+        return Learned(self._stretch.counts.tolist(), self._surprise.counts.tolist(), proven)
+
+    def load(self, learned: Learned) -> None:
+        self._stretch.load(np.array(learned.overdue))
+        self._surprise.load(np.array(learned.unexpected))
+        codes = self._vocabulary.encode(learned.proven)
+        self._record.widen(len(self._vocabulary))
+        self._record.proven[codes] = True
+
+    def _summary(self, view: View) -> NDArray[np.float32]:
+        prediction = view.prediction
+        rows = np.empty((len(prediction.wait), LIMIT + 1), np.float32)
+        rows[:, CODES], rows[:, CHANCES] = likeliest(prediction.next, KEPT)
+        below = min(int(self._place), len(LEVELS) - 2)
+        low, high = np.maximum(prediction.wait[:, below : below + 2].T, 1.0)
+        rows[:, LIMIT] = low * (high / low) ** (self._place - below)
+        if prediction.support < LEAST_SUPPORT:
+            rows[:, LIMIT] = np.nan
+        return rows
+
+    def _patience(self, views: list[View], rows: NDArray[np.float32]) -> tuple[Any, Any]:
+        """How long each case may be silent, in microseconds or NaN, and the p90 of its wait."""
+        options = self._options
+        usual = np.concatenate([view.prediction.wait[:, P90] for view in views])
+        p_end = np.concatenate([view.p_end for view in views])
+        seconds = np.maximum(
+            rows[:, LIMIT] * np.exp(self._stretch.level), np.maximum(usual, options.min_silence)
+        )
+        # Three digits, so that rounding in the model does not show in the alert's time.
+        unit = 10 ** np.floor(np.log10(np.maximum(seconds, 1e-3)) - 2)
+        wait = np.ceil(np.ceil(seconds / unit) * unit * SECOND)
+        goes_on = np.where(np.isnan(p_end), options.ends_declared, p_end <= MAY_END)
+        armed = goes_on & (wait < microseconds(options.forget_after)) & (options.overdue_rate > 0)
+        return np.where(armed, wait, np.nan), usual
+
+    def _unexpected(
+        self, held: NDArray[np.float32], sequels: Sequels, history: History, step: Step
+    ) -> list[CaseAlert]:
+        rate = self._options.unexpected_rate
+        if not rate or not len(held):
+            return []
+        chance, surprise = _surprises(held, sequels.moves)
+        judged = ~np.isnan(held[:, LIMIT])
+        if not self._options.frozen:
+            step.lessons.append(partial(self._surprise.add, surprise[judged]))
+        found, names = [], self._vocabulary.names
+        for at in np.flatnonzero(judged & (surprise > self._surprise.level)).tolist():
+            move = sequels.moves[at]
+            if chance[at] <= max(IMPROBABLE, rate) and history.until[move["row"]] == NO_TIME:
+                subject = self._subject(move["slot"], move["after"])
+                previous, expected = names[move["before"]["activity"]], names[int(held[at, 0])]
+                found.append(
+                    alerts.unexpected(subject, previous, float(chance[at]), expected, int(move["row"]))
+                )
+        return found
+
+    def _teach_stretch(self, held: NDArray[np.float32], sequels: Sequels, step: Step) -> None:
+        if not self._options.frozen and self._options.overdue_rate:
+            # A silence too short to report counts as one that ended at once.
+            gap = np.where(sequels.gap > self._options.min_silence, sequels.gap, TINY)
+            stretch = np.log(gap / held[:, LIMIT])
+            step.lessons.append(partial(self._stretch.add, stretch[stretch < self._stretch.level + STALL]))
+
+    def _teach_record(self, in_time: NDArray[Any], missed: NDArray[Any], step: Step) -> None:
+        proven = self._record.proven
+        if not self._options.frozen and not (proven[in_time].all() and proven[missed].all()):
+            step.lessons.append(partial(self._record.add, in_time, missed))
+
+    def _subject(self, slot: int, latest: Any) -> Subject:
+        partition, name = (
+            int(self._store.table["partition"][slot]),
+            self._vocabulary.names[latest["activity"]],
+        )
+        return Subject(partition, self._store.ids[slot], int(latest["seq"]), name, int(latest["time"]))
+
+
+@compiled
+def _surprises(held: Any, moves: Any) -> tuple[Any, Any]:
+    """The chance that was given to each event, and minus the logarithm of the chance of one no likelier."""
+    chance, surprise = np.zeros(len(held)), np.zeros(len(held))
+    for i in range(len(held)):
+        rest, found = 1.0, False
+        for k in range(KEPT):
+            if held[i, k] == moves[i].after.activity:
+                chance[i], found = held[i, KEPT + k], True
+        for k in range(KEPT):
+            if held[i, k] != NONE and (not found or held[i, KEPT + k] > chance[i]):
+                rest -= held[i, KEPT + k]
+        if not found:
+            chance[i] = max(min(rest, held[i, 2 * KEPT - 1]), 0.0)
+        surprise[i] = -np.log(max(rest, chance[i], TINY))
+    return chance, surprise
+
+
+@compiled
+def _reset_timers(
+    table: Any, moves: Any, wait: Any, usual: Any, not_before: Any, due: Any, was_usual: Any
+) -> None:
+    """Give each move that ends a silence the `due` of that silence, and begin the next one."""
+    asked = 0
+    for i in range(len(moves)):
+        move = moves[i]
+        case = table[move.slot]
+        if move.outcome == Outcome.ADDED or move.outcome == Outcome.CLOSED:
+            due[i], was_usual[i], case.due = case.due, case.usual, NEVER
+        if move.after.closed:
+            case.due = NEVER
+        elif move.outcome == Outcome.ADDED and not np.isnan(wait[asked]):
+            limit = move.time + int(wait[asked])
+            case.due, case.usual = limit if limit >= not_before[move.row] else NEVER, usual[asked]
+        asked += move.asked

@@ -1,0 +1,125 @@
+"""`streamer replay`: a log file through the engine and into a file of records."""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from streamer.engine.core import EngineCore
+from streamer.errors import StreamerError
+from streamer.events.batch import Events
+from streamer.events.log import read_events
+from streamer.independence.monitor import Monitor
+from streamer.workflows.engines import Turn, check_activities, load_models, run_through
+from streamer.workflows.settings.replay import ReplaySettings
+
+log = logging.getLogger(__name__)
+
+
+def replay(settings: ReplaySettings) -> None:
+    if settings.out.exists() and settings.log.exists() and settings.out.samefile(settings.log):
+        raise StreamerError(f"--out would overwrite the log {settings.log}. Name another file.")
+    started = time.perf_counter()
+    with _terminated() as stop, _output(settings.out, stop) as file:
+        events = read_events(settings.log, settings.input_options())
+        core = EngineCore(load_models(settings.model), settings.engine_options(durable=False, scoring=False))
+        check_activities(core, events)
+        monitor = None if settings.no_alerts else Monitor(settings.monitor_options())
+        counts = _write_all(run_through(core, events, monitor), events, file, stop)
+    if stop.is_set():
+        return
+    if not counts["unsupported"] < counts["forecasts"]:
+        log.warning(
+            "The model has seen no transitions, so every forecast is empty. Drop --frozen or use --model."
+        )
+    details = [f"{count:,} {name}" for name, count in counts.items() if name != "unsupported" and count]
+    seconds = time.perf_counter() - started
+    log.info("Wrote %s in %.1f s: %s.", settings.out, seconds, ", ".join(details), extra={"counts": counts})
+
+
+def _write_all(turns: Iterator[Turn], events: Events, file: BinaryIO, stop: threading.Event) -> Counter[str]:
+    """One batch is encoded and written while the next is forecast."""
+    counts = Counter[str]()
+    console = Console(stderr=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    progress = Progress(
+        *columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal
+    )
+    writing: Future[int] | None = None
+    with progress, ThreadPoolExecutor(1) as writer:
+        task = progress.add_task("Forecasting", total=len(events))
+        for turn in turns:
+            if writing:
+                writing.result()
+            writing = writer.submit(_write, file, turn)
+            _count(turn, counts)
+            progress.advance(task, len(turn.events))
+            if stop.is_set():
+                break
+        if writing:
+            writing.result()
+    return counts
+
+
+def _write(file: BinaryIO, turn: Turn) -> int:
+    return file.write(turn.lines())
+
+
+def _count(turn: Turn, counts: Counter[str]) -> None:
+    step = turn.step
+    counts["forecasts"] += len(step.forecasts)
+    counts["unsupported"] += 0 if step.forecasts.support else len(step.forecasts)
+    counts.update(f"{alert['kind']} alerts" for alert in (*step.alerts, *turn.process_alerts))
+    counts.update({f"rows skipped as {reason}": count for reason, count in step.skipped.items()})
+    counts["cases forgotten at --max-cases"] += step.evicted["max_cases"]
+
+
+@contextmanager
+def _output(path: Path, stop: threading.Event) -> Iterator[BinaryIO]:
+    """A file appears under its name only when it is whole. Pipes and devices are written as they are."""
+    if str(path) in ("-", "/dev/stdout"):
+        yield sys.stdout.buffer
+        return
+    if path.exists() and not path.is_file():
+        with path.open("wb") as file:
+            yield file
+        return
+    target = path.resolve()
+    partial = target.with_name(f"{target.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            if target.exists():
+                partial.chmod(target.stat().st_mode)
+            yield file
+    except BaseException as error:
+        partial.unlink(missing_ok=True)
+        if isinstance(error, OSError) and error.filename in (None, str(partial)):
+            raise StreamerError(f"cannot write {path}: {error.strerror}.") from None
+        raise
+    if stop.is_set():
+        log.warning("Stopped early. The records so far are in %s.", partial)
+    else:
+        partial.replace(target)
+
+
+@contextmanager
+def _terminated() -> Iterator[threading.Event]:
+    stop = threading.Event()
+    before = signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    try:
+        yield stop
+    finally:
+        signal.signal(signal.SIGTERM, before)
