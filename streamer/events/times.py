@@ -26,6 +26,7 @@ EPOCH, LOCAL_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
 MICROSECOND = timedelta(microseconds=1)
 EARLIEST = (datetime.min - LOCAL_EPOCH) // MICROSECOND
 LATEST = (datetime.max - LOCAL_EPOCH) // MICROSECOND
+_YEAR_1000 = (datetime(1000, 1, 1) - LOCAL_EPOCH) // MICROSECOND
 EXCEL_EPOCH = datetime(1899, 12, 30)
 
 NUMBER = r"[+-]?(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE][+-]?[0-9]{1,2})?"
@@ -69,7 +70,9 @@ class TimeParser:
 
     def from_text(self, text: pl.Series, pattern: str) -> NDArray[np.int64]:
         """The times of a whole column that follows one pattern."""
-        return self.from_moments(text.str.to_datetime(pattern, time_unit="us", strict=False, cache=False))
+        times = self.from_moments(text.str.to_datetime(pattern, time_unit="us", strict=False, cache=False))
+        times[times < _YEAR_1000] = NO_TIME  # %Y would take '24' for the year 24
+        return times
 
     def from_moments(self, moments: pl.Series) -> NDArray[np.int64]:
         """The times of a column of dates or datetimes."""
@@ -155,16 +158,19 @@ class TimeParser:
         return bool(TimeParser(InputOptions(time_format=self.format)).parse([value])[0] != NO_TIME)
 
     def _check_pattern(self, pattern: str) -> None:
-        """A pattern must be able to read back a time that it wrote."""
-        sample = pl.Series([datetime(2001, 2, 3, 4, 5, 6, tzinfo=UTC)])
-        try:
-            if self.from_text(sample.dt.to_string(pattern.replace("%#z", "%z")), pattern)[0] != NO_TIME:
-                return
-        except pl.exceptions.PolarsError:
-            pass
-        raise StreamerError(
-            f"--time-format {self.format!r} describes no whole date; write it like '%d/%m/%Y %H:%M:%S'"
-        )
+        """A pattern must be able to read back a date that it wrote."""
+        sample = pl.Series([datetime(2001, 2, 3, tzinfo=UTC)])
+        fix = "write a whole date, like '%d/%m/%Y %H:%M:%S'"
+        if "%Z" in pattern:
+            fix = "zone names are ambiguous, so write the name itself in place of %Z, and pass --timezone"
+        elif "%f" in pattern:
+            fix = "write a fraction as .%f, or by its number of digits as %3f or %6f"
+        else:
+            with suppress(pl.exceptions.PolarsError):
+                time = self.from_text(sample.dt.to_string(pattern.replace("%#z", "%z")), pattern)[0]
+                if abs(int(time) - sample.dt.epoch("us")[0]) < DAY:
+                    return
+        raise StreamerError(f"--time-format {self.format!r} cannot be used; {fix}")
 
 
 def from_epoch(numbers: NDArray[Any]) -> NDArray[np.int64]:

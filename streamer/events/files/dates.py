@@ -46,9 +46,7 @@ def _from_year_first(text: pl.Series, parser: TimeParser) -> NDArray[np.int64]:
         return np.full(len(text), NO_TIME)
     dash, before_clock, zone = first.groups()
     clock = f"{before_clock}%H:%M:%S%.f{'%#z' if zone else ''}" if before_clock else ""
-    times = parser.from_text(text, f"%Y{dash}%m{dash}%d{clock}")
-    times[(text.str.find(dash, literal=True) != 4).fill_null(True).to_numpy()] = NO_TIME  # %Y takes '01' too
-    return times
+    return parser.from_text(text, f"%Y{dash}%m{dash}%d{clock}")
 
 
 def _from_other_text(text: pl.Series, parser: TimeParser, has_dates: bool) -> NDArray[np.int64]:

@@ -91,7 +91,8 @@ def _pattern(example: str, order: str) -> str:
     year, month, day = _ORDERS[order]
     codes = {year: "%Y" if len(found[year]) == 4 else "%y", month: "%m", day: "%d"}
     codes |= {"hour": "%I" if found["half"] else "%H", "minute": "%M", "second": "%S"}
-    codes |= {"fraction": "%f", "half": "%p", "offset": "%z"}
+    fraction = "%f" if example[found.start("fraction") - 1] == "." else f"%{len(found['fraction'] or '')}f"
+    codes |= {"fraction": fraction, "half": "%p", "offset": "%z"}
     for name in sorted(filter(found.group, codes), key=found.start, reverse=True):
         example = example[: found.start(name)] + codes[name] + example[found.end(name) :]
     return example
