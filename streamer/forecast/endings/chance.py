@@ -12,7 +12,7 @@ from streamer.forecast.endings.contexts import ACTIVITY, BEFORE_PREVIOUS, PREVIO
 from streamer.forecast.endings.silence import weigh_silence
 
 COLUMNS = [ACTIVITY, PREVIOUS, SEEN, BEFORE_PREVIOUS]
-SMALLEST, TRUST = 3, 6.0
+SMALLEST, TRUST = 3, 8.0
 ROUNDS = 3
 
 
@@ -23,21 +23,23 @@ class EndChance:
     of_open: NDArray[np.float64]  # given that the event itself did not close the case
 
 
-def fit_chance(cases: Cases, traits: NDArray[np.uint64]) -> tuple[EndChance, NDArray[np.float64]]:
+def fit_chance(
+    cases: Cases, traits: NDArray[np.uint64], weight: NDArray[np.float64]
+) -> tuple[EndChance, NDArray[np.float64]]:
     """Fit by EM. Also gives each case's chance of having ended by now."""
     sequences = cases.sequences
     last = sequences.offsets[1:] - 1
     grouping = Grouping.grow(traits, COLUMNS, SMALLEST)
-    counted = sequences.time >= cases.since
+    counted = weight[sequences.run] * (sequences.time >= cases.since)
     # An activity that always closes its case is an ending even where nothing declares it.
     closing = np.zeros(len(counted), bool)
     closing[last[cases.closed == Kind.LAST]] = True
     closing &= np.bincount(sequences.activity, ~closing)[sequences.activity] > 0
-    weights = [counted, counted & ~closing]
-    trials = np.stack([np.bincount(grouping.leaf, weight, len(grouping)) for weight in weights], axis=1)
+    weights = [counted, counted * ~closing]
+    trials = np.stack([np.bincount(grouping.leaf, each, len(grouping)) for each in weights], axis=1)
 
     def fit_rates(ended: NDArray[Any]) -> NDArray[Any]:
-        hits = [np.bincount(grouping.leaf[last], ended * weight[last], len(grouping)) for weight in weights]
+        hits = [np.bincount(grouping.leaf[last], ended * each[last], len(grouping)) for each in weights]
         return grouping.rates(np.stack(hits, axis=1), trials, 0.0, TRUST)
 
     silence, declared = weigh_silence(cases), cases.closed != Kind.EVENT

@@ -21,6 +21,10 @@ from streamer.forecast.vocabulary import Vocabulary
 ENDINGS_FILE = "endings.safetensors"
 FORMAT = 1
 SILENT_ENDS = 5  # cases that have more likely ended than not, before ends count as seen
+# Counting every doubt as a case still running would give the remaining time a tail that never resolves.
+PRESUMED = 1 / 3
+HALF_LIFE = 6.0  # of a case's weight, in long cases' durations
+HALVINGS = 6.0  # at most, over a sample
 
 
 @dataclass(frozen=True)
@@ -37,12 +41,13 @@ class Endings:
         if not len(cases):
             return cls()
         traits = History(vocabulary).traits(cases.sequences.windows())
-        chance, ended = fit_chance(cases, traits)
-        over = ended > 0.5
-        if np.count_nonzero(over) < SILENT_ENDS and np.all(cases.closed == Kind.EVENT):
+        weight = _recency(cases)
+        chance, ended = fit_chance(cases, traits, weight)
+        if np.count_nonzero(ended > 0.5) < SILENT_ENDS and np.all(cases.closed == Kind.EVENT):
             return cls()
+        over = ended > PRESUMED
         duration = np.quantile((cases.last_time - cases.sequences.started)[over], 0.9) / SECOND
-        rest = fit_remaining(cases, traits, ended) if remaining else None
+        rest = fit_remaining(cases, traits, weight, over) if remaining else None
         return cls(chance, rest, float(ended.sum()), float(duration))
 
     def to_bytes(self) -> bytes:
@@ -79,6 +84,17 @@ class WithEndings:
 
     def start(self, runtime: Runtime) -> Forecaster:
         return self.model.start(runtime)
+
+
+def _recency(cases: Cases) -> NDArray[np.float64]:
+    """Old cases fade, but slowly enough for the cases that count most to have had time to end."""
+    started = cases.sequences.started
+    age = started.max() - started
+    half_life = max(
+        HALF_LIFE * np.quantile(cases.last_time - started, 0.9), np.quantile(age, 0.9) / HALVINGS, 1
+    )
+    weight = 0.5 ** np.minimum(age / half_life, HALVINGS)
+    return weight / weight.mean()
 
 
 def _flatten(prefix: str, part: Any) -> dict[str, NDArray[Any]]:

@@ -14,10 +14,11 @@ from streamer.forecast.endings.survival import LifeTable
 
 ROUGH_AGE, AGE = 4, 5  # columns added to the traits
 COLUMNS = [ACTIVITY, ROUGH_AGE, PREVIOUS, AGE, SEEN]
-SMALLEST, TRUST = 12, 15.0
+SMALLEST, TRUST = 24, 50.0
 AGES, BINS = 24, 36
 BEYOND = np.array([1.25, 1.6, 2.5, 4.0, 10.0])  # more bins, as multiples of the longest time seen
 UNSEEN_HAZARD = 0.5  # per bin that no case has reached
+FIRST_ENDS = 0.02
 QUANTILES = (0.1, 0.5, 0.9)
 
 
@@ -51,32 +52,28 @@ class Remaining:
         return high + (place - lower) * (low - high)
 
 
-def fit_remaining(cases: Cases, traits: NDArray[np.uint64], ended: NDArray[np.float64]) -> Remaining:
-    """Each case counts as over at its last event by its chance in `ended`, and as still running by the rest."""
-    sequences = cases.sequences
+def fit_remaining(
+    cases: Cases, traits: NDArray[np.uint64], weight: NDArray[np.float64], ended: NDArray[np.bool_]
+) -> Remaining:
+    """A life table per group. A case that has not `ended` counts for as long as it has been watched."""
+    sequences, last_time = cases.sequences, cases.last_time
     # An export chosen by end date holds no case that ended earlier, so watching starts at the first ends.
-    since = max(cases.since, _first_ends(cases, ended))
-    ended = np.where(cases.last_time >= since, ended, 0.0), 1 - ended
-    over, running = (chance[sequences.run] for chance in ended)
-    rest = (cases.last_time[sequences.run] - sequences.time) / SECOND
-    watched = np.maximum(cases.now - sequences.time, 0) / SECOND
+    since = max(cases.since, int(np.quantile(last_time[ended], FIRST_ENDS, method="lower")))
+    weight = np.where(ended & (last_time < since), 0.0, weight)[sequences.run]
+    over = ended[sequences.run]
+    seconds = np.maximum(np.where(ended, last_time, cases.now)[sequences.run] - sequences.time, 0) / SECOND
     age = (sequences.time - sequences.started[sequences.run]) / SECOND
-    ages = _spread(age, AGES)
-    edges = np.append(0.0, _spread(np.where(over > running, rest, watched), BINS))
+    ages, edges = _spread(age, AGES), np.append(0.0, _spread(seconds, BINS))
     edges = np.append(edges, edges[-1] * BEYOND)
     grouping = Grouping.grow(_with_age(traits, age, ages), COLUMNS, SMALLEST)
     table = LifeTable(len(grouping), edges)
-    table.happen(grouping.leaf, rest, over)
-    table.censor(grouping.leaf, watched, running)
+    table.happen(grouping.leaf[over], seconds[over], weight[over])
+    table.censor(grouping.leaf[~over], seconds[~over], weight[~over])
     early = sequences.time < since
-    table.censor(grouping.leaf[early], (since - sequences.time[early]) / SECOND, -(over + running)[early])
+    table.delay(grouping.leaf[early], (since - sequences.time[early]) / SECOND, weight[early])
     hazard = grouping.rates(table.happened, table.at_risk, UNSEEN_HAZARD, TRUST)
     hazard[:, -1] = 1
     return Remaining(grouping.tree, ages, edges, np.cumprod(1 - hazard, axis=1).astype(np.float32))
-
-
-def _first_ends(cases: Cases, ended: NDArray[np.float64]) -> int:
-    return int(np.quantile(cases.last_time, 0.02, weights=ended, method="inverted_cdf"))
 
 
 def _spread(seconds: NDArray[np.float64], count: int) -> NDArray[np.float64]:

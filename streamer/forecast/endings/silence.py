@@ -11,9 +11,10 @@ from streamer.forecast.cases import Cases
 from streamer.forecast.endings.survival import LifeTable
 from streamer.forecast.waits import BINS, EDGES
 
-WITNESSES = 2.0  # silences that must last so long for a length of time to count as watched
+# A length of silence counts as watched while so many spells, and such a share of them, have had time to reach it.
+WITNESSES, COVERAGE = 2.0, 0.2
 LATE_BINS = 4  # the last watched bins, which span a factor of 5
-MOMENTUM = 1.5  # the hazard still to come, as a multiple of that in the late bins
+MOMENTUM = 0.6  # the hazard still to come, as a multiple of that in the late bins
 UNDECLARED = 3.0  # where ends are declared, an ending's silence must last this many times the longest case
 
 
@@ -28,16 +29,16 @@ class Silence:
 def weigh_silence(cases: Cases) -> Silence:
     """Kaplan-Meier for the wait after each activity. Where the curve levels off, the rest have ended.
 
-    A level stretch is believed as far as no other activity is known to wait longer, and a curve that is
+    A level stretch is believed as far as waits in the process are seldom longer, and a curve that is
     still falling where the watch ends is taken to fall further.
     """
     activity = np.unique(cases.sequences.activity, return_inverse=True)[1]
     table = _waits(cases, activity)
     at_risk = table.at_risk
     quiet, watched, level = _curves(table.happened, at_risk)
-    (all_quiet,), _, (all_level,) = _curves(table.happened.sum(0)[None], at_risk.sum(0)[None])
-    slower = all_quiet[watched] - all_level
-    ends = level * all_level / np.maximum(all_level + slower, 1e-12)
+    slower = at_risk[:, 0] @ (quiet - level[:, None]) / max(at_risk[:, 0] @ (1 - level), 1)
+    odds = level / (2.1 - 2 * level)  # an activity that is hardly ever followed is the likelier ending
+    ends = level * odds / (odds + slower[watched] + 1e-12)
     declared = cases.closed != Kind.EVENT
     last = activity[cases.sequences.offsets[1:] - 1]
     if declared.any() and declared.sum() >= 0.1 * ends[last[~declared]].sum():
@@ -68,7 +69,13 @@ def _waits(cases: Cases, activity: NDArray[Any]) -> LifeTable:
 
 def _curves(happened: NDArray[Any], at_risk: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
     """Per row: the share still silent after each bin, the last watched bin, and where that share is heading."""
-    quiet = np.cumprod(1 - happened / (at_risk + 0.5), axis=1)
-    watched = np.max((at_risk >= WITNESSES) * np.arange(BINS), axis=1)
+    hazard = happened / (at_risk + 0.5)
+    before = np.cumprod(np.column_stack([np.ones(len(hazard)), 1 - hazard[:, :-1]]), axis=1)
+    coverage = at_risk / np.maximum(COVERAGE * at_risk[:, :1] * before, WITNESSES)
+    covered = np.logical_and.accumulate(coverage >= 1, axis=1)
+    watched = np.maximum(covered.sum(axis=1) - 1, 0)
+    # The few spells beyond the watch are often there only because they went on: an export picks them so.
+    hazard *= np.minimum(coverage, 1) ** 4
+    quiet = np.cumprod(1 - hazard, axis=1)
     final, earlier = quiet[:, -1], quiet[np.arange(len(quiet)), np.maximum(watched - LATE_BINS, 0)]
     return quiet, watched, final * (final / np.maximum(earlier, 1e-300)) ** MOMENTUM * (watched > 0)

@@ -31,9 +31,9 @@ class LifeTable:
             group, last - 1, whole * (1 - part)
         )
 
-    def delay(self, group: NDArray[Any], seconds: NDArray[Any]) -> None:
+    def delay(self, group: NDArray[Any], seconds: NDArray[Any], weight: NDArray[Any] | None = None) -> None:
         """Take out the first `seconds` of spells that would have been missed had they ended that soon."""
-        self.censor(group, seconds, np.full(len(group), -1.0))
+        self.censor(group, seconds, np.full(len(group), -1.0) if weight is None else -weight)
 
     @property
     def at_risk(self) -> NDArray[np.float64]:
