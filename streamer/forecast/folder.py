@@ -15,6 +15,7 @@ from typing import Annotated, Any
 import msgspec
 
 from streamer.errors import StreamerError
+from streamer.forecast.endings import ENDINGS_FILE, Endings, WithEndings
 from streamer.forecast.protocol import Model
 
 FORMAT = 1
@@ -92,6 +93,8 @@ def write_folder(path: str | Path, kind: str, config: dict[str, Any], files: dic
 def read_folder(path: str | Path) -> Folder:
     """Read a model's content and check it against its digests."""
     path = Path(path)
+    if (inside := model_paths(path)) != [path]:
+        raise StreamerError(f"{path} holds a blend. Load each of its models, such as {inside[0]}.")
     if not (path / MANIFEST).is_file():
         raise StreamerError(f"{path} is not a model folder: it has no {MANIFEST}. `streamer fit` makes one.")
     try:
@@ -112,15 +115,27 @@ def read_folder(path: str | Path) -> Folder:
 
 def load_model(path: str | Path) -> Model:
     """Load a model folder with whichever installed package provides its kind."""
-    folder = read_folder(path)
+    return model_of(read_folder(path), str(path))
+
+
+def model_of(folder: Folder, name: str = "The folder") -> Model:
     loaders = entry_points(group=ENTRY_POINTS)
     if folder.kind not in loaders.names:
         raise StreamerError(
-            f"{path} holds a model of kind {folder.kind!r}, and the installed kinds are "
+            f"{name} holds a model of kind {folder.kind!r}, and the installed kinds are "
             f"{', '.join(sorted(loaders.names))}. Install the package that provides it."
         )
     model: Model = loaders[folder.kind].load()(folder)
+    if ENDINGS_FILE in folder.files:
+        return WithEndings(model, Endings.from_bytes(folder.files[ENDINGS_FILE]))
     return model
+
+
+def model_paths(path: str | Path) -> list[Path]:
+    """The folder itself, or else the model folders directly inside it, which make a blend."""
+    path = Path(path)
+    inside = sorted(found.parent for found in path.glob(f"[!.]*/{MANIFEST}"))
+    return inside if inside and not (path / MANIFEST).exists() else [path]
 
 
 def _install(path: Path, contents: dict[str, bytes]) -> None:

@@ -81,7 +81,7 @@ class DtppModel:
             correct.append((marks.argmax(1) == batch.mark).numpy())
             marks = torch.nn.functional.pad(marks, (0, 1), value=np.nan)
             reweighting = network.wait(state, batch.token).log_softmax(1) - network.wait.markov[batch.token]
-            scores.append((marks.gather(1, batch.mark[:, None]) + reweighting.gather(1, batch.bin[:, None])))
+            scores.append(marks.gather(1, batch.mark[:, None]) + reweighting.gather(1, batch.bin[:, None]))
         markov = self.mixtures.log_density(examples.token, examples.gap)
         return GivenTime(np.concatenate(correct), markov + torch.cat(scores)[:, 0].numpy())
 

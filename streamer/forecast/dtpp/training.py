@@ -32,6 +32,7 @@ _CHECKS, _PATIENCE = 15, 4
 _LEAST_STEPS = 200
 _UNKNOWN_RATE = 0.01
 _RANKED_WEIGHT = 4.0
+_RARE = 1500  # transitions
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Recipe:
 
 def fit(
     events: Events,
-    recipe: Recipe = Recipe(),  # noqa: B008
+    recipe: Recipe = Recipe(),
     validation: Events | None = None,
     progress: Progress | None = None,
 ) -> DtppModel:
@@ -75,10 +76,11 @@ def fit(
         network = Network(shape).to(recipe.device)
         network.wait.markov.copy_(torch.from_numpy(np.log(mixtures.masses(scales.edges).clip(1e-6))))
         network = _train(network, itertools.chain.from_iterable(passes), steps, checks, loss, progress)
+    counts = np.bincount(examples.token[seen], minlength=shape.unknown + 1)
     # An activity that nothing ever followed has had no training as an input.
-    untrained = np.setdiff1d(np.arange(shape.activities), examples.token[seen])
+    untrained = np.flatnonzero(counts == 0)
     network.embeddings[:, untrained] = network.embeddings[:, [shape.unknown]]
-    time_model = _choose_time_model(network, checks, loss)
+    time_model = _choose_time_model(network, checks, loss, counts)
     config = {"time_model": time_model, "transitions": len(examples), "seed": recipe.seed}
     return DtppModel.of(network, scales, mixtures, activities=vocabulary.names, **config)
 
@@ -162,7 +164,7 @@ def _train(
     return best
 
 
-def _choose_time_model(network: Network, checks: list[Batch], loss: _Loss) -> str:
+def _choose_time_model(network: Network, checks: list[Batch], loss: _Loss, counts: NDArray[np.int64]) -> str:
     """Set how far the history is trusted after each activity, by how well each degree does on `checks`."""
     trust = network.wait.trust
     state = torch.cat([network.encode(c.recent, c.clocks, c.attention)[c.rows] for c in checks])
@@ -179,5 +181,7 @@ def _choose_time_model(network: Network, checks: list[Batch], loss: _Loss) -> st
         return "markov"
     # Scaled by its own mean, an activity's ranked score weighs as a log loss does, however long its waits.
     ranked = totals[1] / totals[1, 0].clamp(min=1e-12) * token.bincount(minlength=len(trust))
-    trust[:, 0] = degrees @ (-0.2 * totals[0] - ranked).softmax(0)
+    # The network can learn a rare activity's waits by heart, so there it needs more evidence.
+    doubt = degrees[:, None] * trust.new_tensor(_RARE / (counts + 1))
+    trust[:, 0] = degrees @ (-0.2 * totals[0] - ranked - doubt).softmax(0)
     return "history"

@@ -1,0 +1,1 @@
+"""Scoring forecasts against what then happened."""

@@ -1,0 +1,68 @@
+"""The table of scores, for the terminal and the report alike."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from streamer.text import format_duration
+
+_percent, _decimal = "{:.1%}".format, "{:.3f}".format
+
+
+@dataclass(frozen=True)
+class _Score:
+    title: str
+    show: Callable[[float], str]
+    ideal: float | None  # None where models cannot be ranked by it
+    meaning: str
+
+
+_SCORES = {
+    "accuracy": _Score("Next activity right", _percent, 1, "how often the likeliest activity came"),
+    "nmae": _Score("Wait error (NMAE)", _decimal, 0, "mean error of p50 over the mean wait; lower is better"),
+    "rmse": _Score("Wait RMSE", format_duration, 0, "of the forecast mean"),
+    "coverage": _Score("Waits within p10 to p90", _percent, None, "80% is right; many ties raise it"),
+    "calibration_error": _Score(
+        "Calibration error", _decimal, 0, "stated chance against the share that came"
+    ),
+    "p_end_skill": _Score("Skill of p_end", _decimal, 1, "0 is the base rate, 1 is perfect"),
+    "remaining_mae": _Score("Remaining time MAE", format_duration, 0, "of its p50"),
+    "p_late_brier": _Score("Brier score of p_late", _decimal, 0, "a coin toss gives 0.25"),
+    "transport_distance": _Score("Path distance", _decimal, 0, "optimal transport, in mean waits"),
+    "suffix_similarity": _Score("Path similarity", _decimal, 1, "1 when the activities all match"),
+    "accuracy_given_time": _Score("Right, given the true wait", _percent, None, "no live forecast knows it"),
+    "log_likelihood": _Score("Log-likelihood", _decimal, None, "per event, with waits in seconds"),
+}
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str = "-"
+    interval: str = ""
+    best: bool = False
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    meaning: str
+    cells: list[Cell]
+
+
+def table(models: list[dict[str, Any]]) -> list[Row]:
+    """A row for each score that any model has, with a cell for each model."""
+    return [
+        Row(score.title, score.meaning, [_cell(key, scores, models) for scores in models])
+        for key, score in _SCORES.items()
+        if any(scores.get(key) is not None for scores in models)
+    ]
+
+
+def _cell(key: str, scores: dict[str, Any], models: list[dict[str, Any]]) -> Cell:
+    score, value = _SCORES[key], scores.get(key)
+    if value is None:
+        return Cell()
+    values, ideal = [each[key] for each in models if each.get(key) is not None], score.ideal
+    ranked = ideal is not None and len(set(values)) > 1
+    best = ranked and value == min(values, key=lambda each: abs(each - ideal))
+    return Cell(score.show(value), " to ".join(map(score.show, scores["intervals"].get(key, ()))), best)
