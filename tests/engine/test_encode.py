@@ -1,0 +1,59 @@
+"""The compiled JSON writer, against the standard library's reader and the public schema."""
+
+import json
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streamer.engine.encode import encode_forecasts, encode_records, encode_step
+from streamer.events.batch import Events
+from streamer.events.schemas import parse_output
+from tests.support.engine import Replica, random_events
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+@given(
+    st.lists(st.tuples(st.text(), st.text(), st.datetimes(timezones=st.just(UTC))), min_size=1, max_size=8)
+)
+def test_any_text_and_any_date_come_back_unchanged(rows):
+    cases, activities, moments = zip(
+        *((f"{n}{case}", *rest) for n, (case, *rest) in enumerate(rows)), strict=True
+    )
+    times = [(moment - EPOCH) // timedelta(microseconds=1) for moment in moments]
+    records = Replica().process(Events.of(cases, activities, times, offset=2**62))
+    assert [record["case_id"] for record in records] == list(cases)
+    assert [record["activity"] for record in records] == list(activities)
+    assert [datetime.fromisoformat(record["timestamp"]) for record in records] == list(moments)
+    assert records[0]["origin"] == {"partition": 0, "offset": 2**62}
+
+
+@given(st.floats())
+def test_any_number_is_finite_and_close(value):
+    replica = Replica()
+    replica.send(("A", "a", 0))
+    forecasts = replica.step.forecasts
+    answers = replace(forecasts.answers, wait=np.full((1, 4), value))
+    wait = json.loads(encode_forecasts(replace(forecasts, answers=answers)))["wait"]
+    if np.isnan(value):
+        assert wait is None
+    else:
+        assert wait["p50"] == pytest.approx(np.clip(value, 0, 1e12), rel=1e-3, abs=1e-6)
+
+
+def test_lines_and_records_agree_and_fit_the_schema():
+    replica = Replica(horizon=3, remaining=True, deadline=50, top_k=2)
+    events = random_events(0, 400, 30, partitions=3)
+    parsed = replica.process(events, int(events.time.max()))
+    records = encode_records(replica.step)
+    assert records.values == encode_step(replica.step).splitlines()
+    assert records.types == [parse_output(value).type for value in records.values]
+    assert records.keys == [record["case_id"] for record in parsed]
+    assert records.partitions == [int(key.split()[1]) % 3 for key in records.keys]
+    assert {record.get("kind") for record in parsed} == {None, "overdue", "unexpected_event"}
+    assert parsed[0]["next"] == [{"activity": "a", "p": 0.5}, {"activity": "b", "p": 0.3}]
+    assert parsed[0]["path"] == [{"activity": "a", "wait": 100.0}] * 3

@@ -1,0 +1,173 @@
+"""What each kind of event does to its case."""
+
+from bisect import bisect_right
+from dataclasses import replace
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streamer.engine.admit import RECENT_IDS
+from streamer.engine.history import History
+from streamer.events.batch import SECOND, Events, Kind
+from streamer.forecast.sequences import window_start
+from tests.support.engine import (
+    Replica,
+    batch_sizes,
+    events_of,
+    fingerprint,
+    forecasts_in,
+    split,
+    streams,
+)
+
+
+def plain_engine(events, changes_only, reopen_window, forget_after):
+    """The rules, one event at a time on lists. Yields offset, seq, activity and what the model reads."""
+    histories, closed = {}, {}
+    columns = events.case_id, events.activity, events.time, events.kind, events.event_id
+    for offset, (case, activity, time, kind, event_id) in enumerate(
+        zip(*(c.tolist() for c in columns), strict=True)
+    ):
+        history = histories.get(case, [])
+        if history and (
+            time > history[-1][1] + forget_after * SECOND
+            or time > closed.get(case, time) + reopen_window * SECOND
+        ):
+            history = []
+        place = bisect_right(history, time, key=lambda event: event[1])
+        resent = event_id and any(event[2] == event_id for event in history)
+        unchanged = changes_only and place and history[place - 1][0] == activity
+        if kind == Kind.CLOSE or (kind == Kind.LAST and unchanged and not resent):
+            if history:
+                closed.setdefault(case, max(time, history[-1][1] + 1))
+            continue
+        if (kind == Kind.SNAPSHOT and history) or resent or unchanged:
+            continue
+        if place == len(history):
+            closed.pop(case, None)
+        histories[case] = history = [*history[:place], (activity, time, event_id), *history[place:]]
+        if kind == Kind.LAST:
+            closed[case] = history[-1][1]
+        skipped = int(window_start(len(history) - 1))
+        read = fingerprint([event[:2] for event in history[skipped:]], skipped, history[0][1])
+        yield offset, len(history), history[-1][0], None if case in closed else read
+
+
+@given(streams(), batch_sizes, st.booleans(), st.sampled_from([20, 10**6]), st.sampled_from([200, 10**6]))
+def test_any_batches_give_what_one_event_at_a_time_gives(events, sizes, changes_only, reopen, forget):
+    replica = Replica(changes_only=changes_only, reopen_window=reopen, forget_after=forget)
+    records = forecasts_in([record for batch in split(events, sizes) for record in replica.process(batch)])
+    got = [(r["origin"]["offset"], r["seq"], r["activity"], r["wait"] and r["wait"]["mean"]) for r in records]
+    assert got == list(plain_engine(events, changes_only, reopen, forget))
+
+
+@given(streams(late=0, partitions=1), batch_sizes, st.sets(st.integers(0, 30), max_size=3))
+def test_frozen_records_do_not_depend_on_batches_partitions_or_restarts(events, sizes, restarts):
+    options = {"reopen_window": 20, "forget_after": 300, "deadline_in_events": True}
+    expected = Replica(**options).process(events, int(events.time[-1]))
+    partition = np.array([int(case.split()[1]) % 4 for case in events.case_id], np.int32)
+    replica, records = Replica(**options), []
+    for number, batch in enumerate(split(replace(events, partition=partition), sizes)):
+        if number in restarts:
+            replica.restart()
+        records += replica.process(batch, int(batch.time[-1]))
+    for forecast in forecasts_in(records):
+        forecast["origin"]["partition"] = 0
+    assert records == expected
+
+
+def test_a_late_event_takes_its_place_and_the_forecast_counts_from_the_latest():
+    in_order = Replica().send(("A", "a", 0), ("A", "b", 10), ("A", "c", 20))[-1]
+    late = Replica().send(("A", "a", 0), ("A", "c", 20), ("A", "b", 10))[-1]
+    assert late == in_order
+    assert (late["seq"], late["activity"], late["timestamp"]) == (3, "c", "1970-01-01T00:00:20Z")
+
+
+def test_a_closed_case_is_reopened_within_the_window_and_begins_anew_after_it():
+    replica = Replica(reopen_window=50)
+    closed = replica.send(("A", "a", 0), ("A", "b", 1, Kind.LAST))[-1]
+    assert (closed["next"], closed["wait"], closed["p_end"], replica.core.open_cases) == ([], None, 1, 0)
+    [reopened] = replica.send(("A", "c", 40))
+    assert (reopened["seq"], len(reopened["next"]), replica.core.open_cases) == (3, 4, 1)
+    assert replica.send(("A", "-", 41, Kind.CLOSE)) == []
+    replica.tick(92)
+    assert (len(replica.core.store), replica.step.evicted) == (0, {"closed": 1})
+    assert replica.send(("A", "a", 93))[0]["seq"] == 1
+
+
+def test_an_open_case_outlasts_any_silence_by_default():
+    replica = Replica(alerts=False)
+    replica.send(("A", "a", 0))
+    replica.tick(10**9)
+    assert replica.send(("A", "b", 10**9))[0]["seq"] == 2
+
+
+def test_max_cases_gives_up_the_closed_and_then_the_longest_idle():
+    replica = Replica(max_cases=3)
+    replica.send(("oldest", "a", 0), ("old", "a", 1), ("closed", "a", 2, Kind.LAST))
+    replica.send(("new", "a", 3))
+    assert set(replica.core.store.slots[0]) == {"oldest", "old", "new"}
+    replica.send(("newest", "a", 4))
+    assert (set(replica.core.store.slots[0]), replica.step.evicted) == (
+        {"old", "new", "newest"},
+        {"max_cases": 1},
+    )
+
+
+def test_an_activity_past_the_limit_is_refused_and_leaves_no_trace():
+    replica = Replica(max_activities=5)
+    records = replica.send(("A", "fifth", 0), ("B", "sixth", 1), ("A", "sixth", 2), ("A", "a", 3))
+    assert [(record["case_id"], record["seq"]) for record in records] == [("A", 1), ("A", 2)]
+    assert [refusal[:2] for refusal in replica.step.rejected] == [
+        (row, "too_many_activities") for row in (1, 2)
+    ]
+    assert "--max-activities" in replica.step.rejected[0][2]
+    assert len(replica.core.store) == 1
+
+
+def test_skipped_rows_are_counted_by_reason():
+    replica = Replica(changes_only=True)
+    rows = (
+        ("A", "a", 0),
+        ("A", "b", 1),
+        ("A", "a", 2),
+        ("A", "c", 3, Kind.SNAPSHOT),
+        ("B", "-", 4, Kind.CLOSE),
+    )
+    replica.send(*rows, event_id=[7, 7, 0, 0, 0])
+    assert replica.step.skipped == {"duplicate": 1, "unchanged": 1, "known_case": 1, "no_open_case": 1}
+    assert replica.step.accepted.tolist() == [0]
+
+
+def test_a_resend_is_recognised_however_long_ago_the_event_was():
+    count = RECENT_IDS + 100
+    events = Events.of(["A"] * count, ["a"] * count, np.arange(count) * SECOND, event_id=np.arange(count) + 1)
+    replica = Replica()
+    replica.process(events)
+    assert replica.process(events[:3]) == []
+
+
+def test_a_history_gives_one_forecast_per_open_case_and_no_alerts():
+    past = events_of(
+        ("A", "a", 0),
+        ("B", "a", 1),
+        ("A", "rare", 500),
+        ("B", "b", 600, Kind.LAST),
+        ("C", "a", 990),
+        ("C", "a", 1000),
+    )
+    replica, history = Replica(changes_only=True), History.of_log(past)
+    records = replica.process(past, 1000 * SECOND, history)
+    assert [(record["case_id"], record.get("seq")) for record in records] == [("A", 2), ("C", 1)]
+    # A fell due before the history ends, and C falls due after it.
+    assert [(alert["kind"], alert["case_id"]) for alert in replica.tick(5000)] == [("overdue", "C")]
+
+
+def test_events_in_both_the_history_and_the_stream_count_once():
+    past = events_of(("A", "a", 0), ("A", "b", 10))
+    replica = Replica()
+    replica.process(past, None, History.of_log(past))
+    replica.restart()
+    live = Events.of(["A"] * 4, ["a", "b", "c", "b"], [0, 10_250_000, 10_250_000, 11 * SECOND])
+    assert [(record["activity"], record["seq"]) for record in replica.process(live)] == [("c", 3), ("b", 4)]
