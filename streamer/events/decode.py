@@ -17,7 +17,7 @@ from streamer.events.batch import NO_TIME, Events, Kind
 from streamer.events.extract import Columns, Extractor
 from streamer.events.names import ACTIVITY, CASE, TIME, Role
 from streamer.events.options import InputOptions
-from streamer.events.payloads import PayloadParser
+from streamer.events.payloads import PayloadParser, collector_paused
 from streamer.events.raw import RawRecords
 from streamer.events.reasons import Reason, Verdicts
 from streamer.events.times import DAY, TimeParser, future_complaint
@@ -62,7 +62,8 @@ class Decoder:
     def decode(self, records: RawRecords, now: int) -> Decoded:
         """Raises only `RegistryUnavailable`, after which the same records can be decoded again."""
         verdicts = Verdicts()
-        columns = self._extractor.extract(self._payloads.values(records, verdicts), records, verdicts)
+        with collector_paused():
+            columns = self._extractor.extract(self._payloads.values(records, verdicts), records, verdicts)
         partition, offset = np.asarray(records.partition, np.int32), np.asarray(records.offset, np.int64)
         return self._checked(columns, partition, offset, now, verdicts)
 

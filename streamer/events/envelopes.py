@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any
 
 from streamer.events.batch import Kind
 from streamer.events.raw import Headers
 from streamer.events.reasons import Reason, Unusable, shown
-from streamer.events.times import EPOCH
 
 Body = dict[Any, Any]
 
@@ -125,8 +124,8 @@ def _open_cloud_event(event: Body) -> Opened | None:
 
 def moment_of_milliseconds(milliseconds: Any) -> datetime | None:
     try:
-        return EPOCH + timedelta(milliseconds=milliseconds)
-    except (TypeError, ValueError, OverflowError):
+        return datetime.fromtimestamp(milliseconds / 1000, UTC)
+    except (TypeError, ValueError, OverflowError, OSError):
         return None
 
 

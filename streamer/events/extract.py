@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from itertools import zip_longest
+from typing import Any, NamedTuple, TypeVar
 
 from streamer.events.batch import Kind
 from streamer.events.envelopes import Body, Opened, is_envelope, moment_of_milliseconds, open_envelope
@@ -13,9 +14,9 @@ from streamer.events.options import InputOptions
 from streamer.events.payloads import PayloadParser
 from streamer.events.raw import RawRecords
 from streamer.events.reasons import Reason, Unusable, Verdicts, shown
-from streamer.events.values import as_text, as_texts
+from streamer.events.values import as_texts
 
-Shape = tuple[Any, ...]  # a record's keys
+Item = TypeVar("Item")
 _CACHED_SHAPE_SIZE = 10_000  # characters; with the cache's length, this bounds its memory
 
 
@@ -38,6 +39,23 @@ class _Layout(NamedTuple):
     problem: tuple[Reason, str] | None = None
 
 
+class _Shape(NamedTuple):
+    """All that a layout depends on."""
+
+    keys: tuple[Any, ...]
+    defaults: tuple[str, ...] | None = None  # the fields that an opened envelope supplies
+    closes: bool = False
+
+
+class _Group(NamedTuple):
+    """Records of one layout. `opened` is empty unless they came in envelopes."""
+
+    rows: Sequence[int]
+    bodies: Sequence[Body]
+    opened: Sequence[Opened]
+    records: RawRecords | None
+
+
 _ENVELOPED = _Layout()
 
 
@@ -51,51 +69,46 @@ class Extractor:
         self._cached_layout = lru_cache(maxsize=1024)(self._find_layout)
 
     def extract(self, objects: Sequence[Any], records: RawRecords | None, verdicts: Verdicts) -> Columns:
-        bodies = self._bodies(objects, verdicts)
-        columns = Columns(*([None] * len(bodies) for _ in Columns._fields))
-        for layout, rows in self._by_layout(bodies).items():
-            if layout is _ENVELOPED:
-                for row in rows:
-                    self._extract_enveloped(row, bodies[row], records, columns, verdicts)
-            else:
-                self._extract_plain(layout, rows, bodies, records, columns, verdicts)
+        bodies = _bodies(objects, verdicts)
+        columns = Columns(*[[None] * len(bodies) for _ in Columns._fields])
+        for layout, rows in _grouped(list(map(tuple, bodies)), lambda keys: self._layout(_Shape(keys))):
+            group = _Group(rows, _picked(bodies, rows), (), records)
+            parts = self._opened(group, verdicts) if layout is _ENVELOPED else [(layout, group)]
+            for own_layout, part in parts:
+                self._filter(part, verdicts)
+                self._fill(columns, own_layout, part, verdicts)
         return columns
 
-    def _bodies(self, objects: Sequence[Any], verdicts: Verdicts) -> Sequence[Body]:
-        if set(map(type, objects)) == {dict}:
-            return objects
-        bodies = list(objects)
-        # A neighbour stands in for each rejected record, so that the batch keeps its single layout.
-        stand_in = next((body for body in bodies if isinstance(body, dict)), {})
-        for row in [row for row, body in enumerate(bodies) if not isinstance(body, dict)]:
-            verdicts.reject(row, Reason.MALFORMED, f"the record is {shown(bodies[row])}, not a JSON object")
-            bodies[row] = stand_in
-        return bodies
+    def _opened(self, group: _Group, verdicts: Verdicts) -> Iterator[tuple[_Layout, _Group]]:
+        rows, opened = [], []
+        for row, record in zip(group.rows, group.bodies, strict=True):
+            try:
+                payload = open_envelope(record)
+            except Unusable as problem:
+                verdicts.reject(row, problem.reason, str(problem))
+                continue
+            if payload is None:
+                verdicts.skip(row)
+            else:
+                rows.append(row)
+                opened.append(payload)
+        shapes = [(tuple(one.body), tuple(one.defaults), one.kind is Kind.CLOSE) for one in opened]
+        for layout, indices in _grouped(shapes, lambda shape: self._layout(_Shape(*shape))):
+            part = _picked(opened, indices)
+            yield layout, _Group(_picked(rows, indices), [one.body for one in part], part, group.records)
 
-    def _by_layout(self, bodies: Sequence[Body]) -> dict[_Layout, Sequence[int]]:
-        shapes = list(map(tuple, bodies))
-        layouts = {shape: self._layout(shape) for shape in set(shapes)}
-        if len(distinct := set(layouts.values())) == 1:
-            return {distinct.pop(): range(len(bodies))}
-        rows: dict[_Layout, list[int]] = {layout: [] for layout in distinct}
-        rows_of_shape = {shape: rows[layout] for shape, layout in layouts.items()}
-        for row, shape in enumerate(shapes):
-            rows_of_shape[shape].append(row)
-        return dict(rows)
+    def _layout(self, shape: _Shape) -> _Layout:
+        is_small = sum(map(len, map(str, shape.keys))) < _CACHED_SHAPE_SIZE
+        return self._cached_layout(shape) if is_small else self._find_layout(shape)
 
-    def _layout(self, shape: Shape, defaults: Shape | None = None, closes: bool = False) -> _Layout:
-        is_small = sum(map(len, map(str, shape))) + len(shape) < _CACHED_SHAPE_SIZE
-        return (self._cached_layout if is_small else self._find_layout)(shape, defaults, closes)
-
-    def _find_layout(self, shape: Shape, defaults: Shape | None, closes: bool) -> _Layout:
-        """`defaults` names the fields that the record's envelope supplies, once it has been opened."""
+    def _find_layout(self, shape: _Shape) -> _Layout:
         options = self._options
-        if defaults is None and options.envelope == "auto" and is_envelope(shape):
+        if shape.defaults is None and options.envelope == "auto" and is_envelope(shape.keys):
             return _ENVELOPED
-        names = [name for name in shape if isinstance(name, str)]
-        roles = [CASE] if closes else ROLES
+        names = [name for name in shape.keys if isinstance(name, str)]
+        roles = [CASE] if shape.closes else ROLES
         try:
-            found = {role: self._path_of(role, names, role.own in (defaults or ())) for role in roles}
+            found = {role: self._path_of(role, names, role.own in (shape.defaults or ())) for role in roles}
         except Unusable as problem:
             return _Layout(problem=(problem.reason, str(problem)))
         event_id = options.event_id_field or ("eventId" if "eventId" in names else "event_id")
@@ -110,42 +123,34 @@ class Extractor:
         candidates = role.surely(names) if has_default else role.candidates(names)
         return None if has_default and not candidates else role.only(candidates, names)
 
-    def _extract_plain(
-        self,
-        layout: _Layout,
-        rows: Sequence[int],
-        bodies: Sequence[Body],
-        records: RawRecords | None,
-        columns: Columns,
-        verdicts: Verdicts,
-    ) -> None:
-        is_whole = len(rows) == len(bodies)
-        group = bodies if is_whole else [bodies[row] for row in rows]
+    def _filter(self, group: _Group, verdicts: Verdicts) -> None:
         for path, allowed in self._conditions.items():
-            for row, text in zip(rows, as_texts(self._column(path, rows, group, records)), strict=True):
-                if (text or "") not in allowed:
-                    verdicts.skip(row)
-        if layout.problem:
-            for row in rows:
-                verdicts.reject(row, *layout.problem)
-        for column, source in zip(columns, layout.paths, strict=False):
-            if source is None:
-                continue
-            values = self._column(source, rows, group, records)
-            if is_whole:
-                column[:] = values
-            else:
-                for row, value in zip(rows, values, strict=True):
-                    column[row] = value
+            texts = as_texts(self._column(path, group))
+            for at in [at for at, text in enumerate(texts) if (text or "") not in allowed]:
+                # A deleted row often keeps nothing but its key, and must still close its case.
+                if not (texts[at] is None and group.opened and group.opened[at].kind is Kind.CLOSE):
+                    verdicts.skip(group.rows[at])
 
-    def _column(
-        self, path: str, rows: Sequence[int], bodies: Sequence[Body], records: RawRecords | None
-    ) -> list[Any]:
-        if records is not None and is_record_field(path):
-            return [self._record_field(path, row, records) for row in rows]
-        if "." in path:
-            return [value_at(body, path) for body in bodies]
-        return [body.get(path) for body in bodies]
+    def _fill(self, columns: Columns, layout: _Layout, group: _Group, verdicts: Verdicts) -> None:
+        if layout.problem:
+            for row in group.rows:
+                verdicts.reject(row, *layout.problem)
+        for column, name, path in zip(columns, Columns._fields, layout.paths, strict=False):
+            values = self._column(path, group) if path else []
+            if group.opened and (not path or name == "event_id"):
+                pairs = zip_longest(values, group.opened)
+                values = [one.defaults.get(name) if value is None else value for value, one in pairs]
+            _scatter(values, group.rows, column)
+        _scatter([one.kind for one in group.opened], group.rows, columns.kind)
+
+    def _column(self, path: str, group: _Group) -> list[Any]:
+        if group.records is not None and is_record_field(path):
+            return [self._record_field(path, row, group.records) for row in group.rows]
+        values = _values_at(group.bodies, path)
+        if not group.opened:
+            return values
+        around = _values_at([one.outer for one in group.opened], path)
+        return [outer if value is None else value for value, outer in zip(values, around, strict=True)]
 
     def _record_field(self, path: str, row: int, records: RawRecords) -> Any:
         if path == "@timestamp":
@@ -159,56 +164,53 @@ class Extractor:
             except UnicodeError:
                 return value
         key = self._payloads.key(records.key[row])
-        return value_at(key, name) if name and isinstance(key, dict) else key
-
-    def _extract_enveloped(
-        self, row: int, record: Body, records: RawRecords | None, columns: Columns, verdicts: Verdicts
-    ) -> None:
-        try:
-            opened = open_envelope(record)
-        except Unusable as problem:
-            return verdicts.reject(row, problem.reason, str(problem))
-        if opened is None or not self._matches(opened, row, records):
-            return verdicts.skip(row)
-        layout = self._layout(tuple(opened.body), tuple(opened.defaults), opened.kind == Kind.CLOSE)
-        if layout.problem:
-            return verdicts.reject(row, *layout.problem)
-        for column, name, path in zip(columns, Columns._fields, layout.paths, strict=False):
-            value = None if path is None else self._opened_field(path, opened, row, records)
-            has_default = path is None or (value is None and name == "event_id")
-            column[row] = opened.defaults.get(name) if has_default else value
-        columns.kind[row] = opened.kind
-        return None
-
-    def _matches(self, opened: Opened, row: int, records: RawRecords | None) -> bool:
-        for path, allowed in self._conditions.items():
-            text = as_text(self._opened_field(path, opened, row, records))
-            # A deleted row often keeps nothing but its key, and must still close its case.
-            if (text or "") not in allowed and not (text is None and opened.kind == Kind.CLOSE):
-                return False
-        return True
-
-    def _opened_field(self, path: str, opened: Opened, row: int, records: RawRecords | None) -> Any:
-        if records is not None and is_record_field(path):
-            return self._record_field(path, row, records)
-        value = value_at(opened.body, path)
-        return value_at(opened.outer, path) if value is None else value
+        return _values_at([key], name)[0] if name and isinstance(key, dict) else key
 
 
 def is_record_field(path: str) -> bool:
     return path in ("@key", "@timestamp") or path.startswith(("@key.", "@header."))
 
 
-def value_at(body: Body, path: str) -> Any:
-    """The value at a dotted path. A key that itself holds dots comes first; a number indexes a list."""
-    if path in body or "." not in path:
-        return body.get(path)
-    value: Any = body
+def _bodies(objects: Sequence[Any], verdicts: Verdicts) -> Sequence[Body]:
+    if set(map(type, objects)) == {dict}:
+        return objects
+    bodies = list(objects)
+    # A neighbour stands in for each rejected record, so that the batch keeps its single layout.
+    stand_in = next((body for body in bodies if isinstance(body, dict)), {})
+    for row in [row for row, body in enumerate(bodies) if not isinstance(body, dict)]:
+        verdicts.reject(row, Reason.MALFORMED, f"the record is {shown(bodies[row])}, not a JSON object")
+        bodies[row] = stand_in
+    return bodies
+
+
+def _grouped(shapes: list[Any], layout_of: Callable[[Any], _Layout]) -> list[tuple[_Layout, Sequence[int]]]:
+    layouts = {shape: layout_of(shape) for shape in set(shapes)}
+    rows: dict[_Layout, list[int]] = {layout: [] for layout in layouts.values()}
+    if len(rows) == 1:
+        return [(next(iter(rows)), range(len(shapes)))]
+    rows_of_shape = {shape: rows[layout] for shape, layout in layouts.items()}
+    for row, shape in enumerate(shapes):
+        rows_of_shape[shape].append(row)
+    return list(rows.items())
+
+
+def _picked(items: Sequence[Item], indices: Sequence[int]) -> Sequence[Item]:
+    return items if len(indices) == len(items) else [items[at] for at in indices]
+
+
+def _scatter(values: list[Any], rows: Sequence[int], column: list[Any]) -> None:
+    if len(values) == len(column):
+        column[:] = values
+    else:
+        for row, value in zip(rows, values, strict=False):
+            column[row] = value
+
+
+def _values_at(bodies: Sequence[Body], path: str) -> list[Any]:
+    """The value at a dotted path in each body. A key that itself holds dots comes first."""
+    if "." not in path:
+        return [body.get(path) for body in bodies]
+    values: Sequence[Any] = bodies
     for step in path.split("."):
-        if isinstance(value, dict):
-            value = value.get(step)
-        elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
-            value = value[int(step)]
-        else:
-            return None
-    return value
+        values = [value.get(step) if isinstance(value, dict) else None for value in values]
+    return [body.get(path, value) for body, value in zip(bodies, values, strict=True)]

@@ -31,35 +31,46 @@ class InputOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     case_field: str | None = Field(
-        None, description="Column or dotted path of the case id, or @key or @header.NAME."
+        default=None, description="Column or dotted path of the case id, or @key or @header.NAME."
     )
-    activity_field: str | None = Field(None, description="Column or dotted path of the activity.")
-    time_field: str | None = Field(None, description="Column or dotted path of the time, or @timestamp.")
+    activity_field: str | None = Field(default=None, description="Column or dotted path of the activity.")
+    time_field: str | None = Field(
+        default=None, description="Column or dotted path of the time, or @timestamp."
+    )
     time_format: str | None = Field(
-        None, description="A pattern such as '%d/%m/%Y %H:%M', or the unit of numbers, such as 'hours'."
+        default=None,
+        description="A pattern such as '%d/%m/%Y %H:%M', or the unit of numbers, such as 'hours'.",
     )
-    timezone: str = Field("UTC", description="Zone of times that name none, such as Europe/Berlin.")
-    end_activity: tuple[str, ...] = Field((), description="An activity that closes its case.")
-    where: tuple[str, ...] = Field((), description="FIELD=VALUE: keep only the records that match.")
-    deadline_field: str | None = Field(None, description="Field with the time by which the case should end.")
-    event_id_field: str | None = Field(None, description="Field with the id that a resent event keeps.")
+    timezone: str = Field(default="UTC", description="Zone of times that name none, such as Europe/Berlin.")
+    end_activity: tuple[str, ...] = Field(default=(), description="An activity that closes its case.")
+    where: tuple[str, ...] = Field(default=(), description="FIELD=VALUE: keep only the records that match.")
+    deadline_field: str | None = Field(
+        default=None, description="Field with the time by which the case should end."
+    )
+    event_id_field: str | None = Field(
+        default=None, description="Field with the id that a resent event keeps."
+    )
     envelope: Literal["auto", "none"] = Field(
-        "auto", description="Whether Debezium, Kafka Connect and CloudEvents envelopes are opened."
+        default="auto", description="Whether Debezium, Kafka Connect and CloudEvents envelopes are opened."
     )
     schema_registry: SecretStr | None = Field(
-        None, description="URL of the Schema Registry for Avro records, with user:password@ if it needs them."
+        default=None,
+        description="URL of the Schema Registry for Avro records, with user:password@ if it needs them.",
     )
     lifecycle: Literal["all", "complete", "append"] = Field(
-        "all", description="Of a file's lifecycle events keep all, only completions, or all under own names."
+        default="all",
+        description="Of a file's lifecycle events keep all, only completions, or all under own names.",
     )
-    encoding: str | None = Field(None, description="Encoding of a text file, such as cp1251.")
-    sheet: str | None = Field(None, description="Name of the workbook's sheet that holds the log.")
-    skip_bad_rows: bool = Field(False, description="Report a file's bad rows and go on without them.")
-    max_record_bytes: int = Field(1 << 20, gt=0, description="Largest record accepted.")
-    max_file_bytes: int = Field(4 << 30, gt=0, description="Largest text file or workbook, once unpacked.")
-    max_depth: int = Field(32, gt=0, le=200, description="Deepest nesting accepted in a record.")
-    max_id_length: int = Field(256, gt=0, description="Most characters in a case id.")
-    max_activity_length: int = Field(256, gt=0, description="Most characters in an activity.")
+    encoding: str | None = Field(default=None, description="Encoding of a text file, such as cp1251.")
+    sheet: str | None = Field(default=None, description="Name of the workbook's sheet that holds the log.")
+    skip_bad_rows: bool = Field(default=False, description="Report a file's bad rows and go on without them.")
+    max_record_bytes: int = Field(default=1 << 20, gt=0, description="Largest record accepted.")
+    max_file_bytes: int = Field(
+        default=4 << 30, gt=0, description="Largest text file or workbook, once unpacked."
+    )
+    max_depth: int = Field(default=32, gt=0, le=200, description="Deepest nesting accepted in a record.")
+    max_id_length: int = Field(default=256, gt=0, description="Most characters in a case id.")
+    max_activity_length: int = Field(default=256, gt=0, description="Most characters in an activity.")
 
     @classmethod
     def of(cls, **options: Any) -> InputOptions:

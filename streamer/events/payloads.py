@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -18,7 +21,30 @@ from streamer.events.reasons import Reason, Unusable, Verdicts, shown
 _parse_json = msgspec.json.Decoder(float_hook=str).decode
 _NOT_JSON = (msgspec.MsgspecError, ValueError, RecursionError)
 _AVRO_MAGIC, _BOM = b"\0", b"\xef\xbb\xbf"
+_ESCAPE = re.compile(rb"\\.")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _CONNECT_STRUCT = re.compile(r"Struct\{\w+=([^,]*)\}")
+_CONNECT_START = b'{"schema":'
+
+
+class _Connect(msgspec.Struct, forbid_unknown_fields=True):
+    schema: msgspec.Raw
+    payload: Any
+
+
+_parse_connect = msgspec.json.Decoder(_Connect, float_hook=str).decode
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Parsed records hold no cycles and die with their batch, yet would set off full collections."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class PayloadParser:
@@ -35,14 +61,16 @@ class PayloadParser:
         values = self._within_size(records.value, verdicts)
         cloud = self._cloud_attributes(records)
         objects: list[Any] = []
-        parsed = map(_parse_json, values)
+        joined = b"".join(values)
+        has_schemas = self._options.envelope == "auto" and _CONNECT_START in joined
+        parsed = map(_parse_without_schema if has_schemas else _parse_json, values)
         while len(objects) < len(values):
             try:
                 objects.extend(parsed)  # keeps what came before a failure, and resumes after it
             except _NOT_JSON:
                 row = len(objects)
                 objects.append(self._second_try(row, records.value[row], row in cloud, verdicts))
-        self._check_depth(values, objects, verdicts)
+        self._check_depth(values, joined, objects, verdicts)
         for row, attributes in cloud.items():
             objects[row] = {**attributes, "data": objects[row]}
         return objects
@@ -113,33 +141,41 @@ class PayloadParser:
             cause = str(error).removeprefix("JSON is malformed: ")
             raise Unusable(Reason.MALFORMED, f"{shown(value[:200])} is not JSON: {cause}") from None
 
-    def _check_depth(self, values: list[bytes], objects: list[Any], verdicts: Verdicts) -> None:
-        """A record is no deeper than it has opening brackets, so few need to be walked."""
+    def _check_depth(
+        self, values: list[bytes], joined: bytes, objects: list[Any], verdicts: Verdicts
+    ) -> None:
         limit = self._options.max_depth
-        if _brackets(b"".join(values)) - list(map(type, objects)).count(dict) < limit:
+        # Flat records have one bracket each, and no record is deeper than the brackets left over.
+        if joined.count(b"{") + joined.count(b"[") - list(map(type, objects)).count(dict) < limit:
             return
-        for row, value in enumerate(values):
-            if _brackets(value) > limit and _is_deeper(objects[row], limit):
-                verdicts.reject(row, Reason.TOO_DEEP, self._too_deep())
-                objects[row] = None
+        unescaped = [_ESCAPE.sub(b"", value) for value in values] if b"\\" in joined else values
+        outlines = [value.translate(None, _NOT_STRUCTURE) for value in unescaped]
+        if too_deep := {outline for outline in set(outlines) if _depth(outline) > limit}:
+            for row, outline in enumerate(outlines):
+                if (
+                    outline in too_deep
+                    and objects[row] is not None
+                    and not values[row].startswith(_AVRO_MAGIC)
+                ):
+                    verdicts.reject(row, Reason.TOO_DEEP, self._too_deep())
+                    objects[row] = None
 
     def _too_deep(self) -> str:
         return f"the record is nested deeper than the {self._options.max_depth} levels of --max-depth"
 
 
-def _brackets(text: bytes) -> int:
-    return text.count(b"{") + text.count(b"[")
+def _parse_without_schema(value: bytes) -> Any:
+    """Kafka Connect's schema is most of each record, and is not worth building."""
+    if not value.startswith(_CONNECT_START):
+        return _parse_json(value)
+    return {"schema": None, "payload": _parse_connect(value).payload}
 
 
 def _only_field(key: Any) -> Any:
     return next(iter(key.values())) if isinstance(key, dict) and len(key) == 1 else key
 
 
-def _is_deeper(value: Any, limit: int) -> bool:
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(limit):
-        if not level:
-            break
-        children = (parent.values() if type(parent) is dict else parent for parent in level)
-        level = [child for family in children for child in family if type(child) in (dict, list)]
-    return bool(level)
+def _depth(outline: bytes) -> int:
+    """The nesting of a JSON text of which only the brackets and unescaped quotes are left."""
+    outside_strings = b"".join(outline.split(b'"')[::2])
+    return max(accumulate(1 if bracket in b"[{" else -1 for bracket in outside_strings), default=0)

@@ -126,7 +126,7 @@ def order_to_cash(
     if planted:
         rows = _joined(rows, _effects(rows, planted, begin, ends, random))
     order = np.argsort(rows.time, kind="stable")
-    case, activity, time = (column[order] for column in rows)
+    case, activity, time = rows.case[order], rows.activity[order], rows.time[order]
     if start is None:
         time -= WEEK * np.ceil((time.max(initial=LATEST_END) - LATEST_END) / WEEK)
     return Events.of(

@@ -87,9 +87,8 @@ class TimeParser:
     def _parse_each(self, values: Sequence[Any]) -> list[int]:
         """ISO 8601 with a zone takes a short way, which resumes after each value of another kind."""
         times: list[int] = []
-        zoned = map(
-            floordiv, map(sub, map(datetime.fromisoformat, values), repeat(EPOCH)), repeat(MICROSECOND)
-        )
+        moments = values if set(map(type, values)) == {datetime} else map(datetime.fromisoformat, values)
+        zoned = map(floordiv, map(sub, moments, repeat(EPOCH)), repeat(MICROSECOND))
         for _ in range(1 + len(values) // 8):  # past so many, the other kind is the usual one
             try:
                 times.extend(zoned)
@@ -113,10 +112,10 @@ class TimeParser:
         try:
             if isinstance(value, str):
                 return self._parse_text(value.strip())
-            if isinstance(value, np.datetime64):
-                value = value.astype("datetime64[us]").item()
             if isinstance(value, datetime):
                 return self._from_moment(value)
+            if isinstance(value, np.datetime64):
+                return self._parse_one(value.astype("datetime64[us]").item())
             if isinstance(value, date):
                 return self._from_moment(datetime(value.year, value.month, value.day))
             if isinstance(value, int | float | Decimal | np.number):

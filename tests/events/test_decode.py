@@ -124,7 +124,7 @@ def test_records_at_the_limits_pass():
     at_limits = EVENT | {
         "case_id": "é" * 256,
         "x": nested,
-        "note": "[" * 99,
+        "note": '\\"' + "[" * 99,
         "timestamp": NOW + 86_400_000_000,
     }
     assert len(decode(at_limits).events) == 1

@@ -122,9 +122,18 @@ def test_the_sort_is_stable_and_origins_are_data_rows(save):
 
 @pytest.mark.parametrize(
     "pattern",
-    ["%d/%m/%Y %H:%M", "%-m/%-d/%Y %-I:%M\u202f%p", "%d.%m.%Y, %H.%M.%S", "%Y/%m/%d %H:%M:%S.%f", "%d-%b-%y %H:%M",
-     "%B %-d, %Y at %I:%M%p", "%a, %d %b %Y %H:%M:%S GMT", "%d/%b/%Y:%H:%M:%S %z", "%Y-%m-%d %H:%M:%S UTC"],
-)  # fmt: skip
+    [
+        "%d/%m/%Y %H:%M",
+        "%-m/%-d/%Y %-I:%M\u202f%p",
+        "%d.%m.%Y, %H.%M.%S",
+        "%Y/%m/%d %H:%M:%S.%f",
+        "%d-%b-%y %H:%M",
+        "%B %-d, %Y at %I:%M%p",
+        "%a, %d %b %Y %H:%M:%S GMT",
+        "%d/%b/%Y:%H:%M:%S %z",
+        "%Y-%m-%d %H:%M:%S UTC",
+    ],
+)
 def test_spellings_of_dates(pattern):
     spelt = pl.Series([time.strftime(pattern) for _, _, time in ROWS])
     assert read_log(FRAME.with_columns(timestamp=spelt)).equals(FRAME)

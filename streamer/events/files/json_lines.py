@@ -14,7 +14,7 @@ from streamer.events.files.frames import text_column
 from streamer.events.files.table import KIND, NUMBER, PROBLEM, SKIPPED, Table
 from streamer.events.names import ROLES
 from streamer.events.options import InputOptions
-from streamer.events.payloads import PayloadParser
+from streamer.events.payloads import PayloadParser, collector_paused
 from streamer.events.raw import RawRecords
 from streamer.events.reasons import Verdicts
 
@@ -34,7 +34,8 @@ def read_json_lines(text: str, options: InputOptions) -> Table:
     payloads = PayloadParser(options)
     extractor = Extractor(options, payloads)
     chunks = (values[start : start + _CHUNK] for start in range(0, len(values), _CHUNK))
-    frame = pl.concat(_columns(chunk, payloads, extractor) for chunk in chunks)
+    with collector_paused():
+        frame = pl.concat(_columns(chunk, payloads, extractor) for chunk in chunks)
     frame = frame.with_columns(pl.Series(NUMBER, numbers))
     applied: dict[str, object] = {role.option: role.own for role in ROLES}
     applied |= {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import unicodedata
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -65,7 +66,12 @@ class Rows:
     def _kept(self, chosen: Chosen) -> pl.DataFrame:
         """The rows that are not empty and are not filtered out, under the fields' own names."""
         source = chosen.frame
-        extras = {NUMBER: pl.int_range(pl.len()), PROBLEM: pl.lit(None, pl.String), KIND: 0, SKIPPED: False}
+        extras: dict[str, Any] = {
+            NUMBER: pl.int_range(pl.len()),
+            PROBLEM: pl.lit(None, pl.String),
+            KIND: 0,
+            SKIPPED: False,
+        }
         source = source.with_columns(**{name: value for name, value in extras.items() if name not in source})
         wanted = ~source[SKIPPED]
         for name, allowed in chosen.conditions:

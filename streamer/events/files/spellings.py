@@ -88,7 +88,7 @@ def _pattern(example: str, order: str) -> str:
     """The --time-format that reads `example` in this order."""
     found = re.match(_SPELT, re.sub(_FIXED_SPACE, " ", example.lower()))
     assert found
-    year, month, day = _ORDERS[order]
+    year, month, day = list(_ORDERS[order])
     codes = {year: "%Y" if len(found[year]) == 4 else "%y", month: "%m", day: "%d"}
     codes |= {"hour": "%I" if found["half"] else "%H", "minute": "%M", "second": "%S"}
     fraction = "%f" if example[found.start("fraction") - 1] == "." else f"%{len(found['fraction'] or '')}f"
