@@ -115,6 +115,29 @@ class _Alert(_Record):
     """The finding in a sentence."""
 
 
+class Window(_Shape):
+    """The span of event time that was tested."""
+
+    start: AwareDatetime
+    end: AwareDatetime
+
+
+class Lags(_Shape):
+    """The delays at which an effect lies, in seconds."""
+
+    shortest: Seconds = Field(alias="from")
+    longest: Seconds = Field(alias="to")
+
+
+class Kernel(_Shape):
+    """A fitted effect by delay, with its confidence band, as parallel lists."""
+
+    lag: list[float]
+    value: list[float]
+    low: list[float]
+    high: list[float]
+
+
 class ProcessAlert(_Alert):
     """A change in how one activity drives another, across the whole process."""
 
@@ -125,7 +148,12 @@ class ProcessAlert(_Alert):
     """The activities whose past was allowed for."""
     p_value: Probability
     effect: float
-    """The extra `target` events that follow each `source`; negative for fewer."""
+    """How many more `target` events follow each `source` than before, or than a rule allows."""
+    effect_before: float | None = None
+    effect_after: float | None = None
+    window: Window | None = None
+    lags: Lags | None = None
+    kernels: dict[Literal["before", "after"], Kernel] | None = None
 
 
 class CaseAlert(_Alert):
@@ -133,6 +161,21 @@ class CaseAlert(_Alert):
 
     kind: Literal["overdue", "unexpected_event"]
     case_id: str
+    seq: int | None = None
+    """The `seq` of the event that it is about."""
+    activity: str | None = None
+    since: AwareDatetime | None = None
+    """Overdue: the time of the case's latest event."""
+    silence: Seconds | None = None
+    """Overdue: how long the case has waited."""
+    usual_wait: Seconds | None = None
+    """Overdue: the 90th percentile of the wait that was forecast."""
+    previous: str | None = None
+    """Unexpected: the activity before."""
+    expected: str | None = None
+    """Unexpected: the activity that was likeliest."""
+    p: Probability | None = None
+    """Unexpected: the chance that the event had been given."""
 
 
 Output = Forecast | ProcessAlert | CaseAlert

@@ -174,10 +174,12 @@ class TimeParser:
 
 def from_epoch(numbers: NDArray[Any]) -> NDArray[np.int64]:
     """Numbers of seconds, milliseconds, microseconds or nanoseconds, each told apart by its size."""
-    size = np.abs(numbers.astype(np.float64) if numbers.dtype.kind == "f" else numbers.clip(min=-(2**63 - 1)))
+    is_float = numbers.dtype.kind == "f"
+    numbers = numbers.clip(-1e30, 1e30) if is_float else numbers.clip(min=-(2**63 - 1))
+    size = np.abs(numbers)
     scaled = np.where(size < 10**17, numbers, numbers // 1000)
     scaled = scaled * np.where(size < 10**11, SECOND, np.where(size < 10**14, 1000, 1))
-    if numbers.dtype.kind == "f":
+    if is_float:
         scaled = np.where(np.abs(scaled) <= LATEST, scaled.round(), NO_TIME)
     return in_range(scaled.astype(np.int64))
 

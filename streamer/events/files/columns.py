@@ -10,7 +10,7 @@ from streamer.errors import StreamerError
 from streamer.events.extract import is_record_field
 from streamer.events.files.frames import as_text_column
 from streamer.events.files.table import Table, columns_named
-from streamer.events.names import CASE, ROLES, Role, plain
+from streamer.events.names import CASE, ROLES, TIME, Role, plain
 from streamer.events.options import InputOptions
 from streamer.events.reasons import Unusable, shown
 
@@ -35,6 +35,8 @@ def choose_columns(table: Table, options: InputOptions, is_file: bool) -> Chosen
     wanted = [*(name for found in candidates.values() for name in found), *fields.values(), *dict(conditions)]
     frame = table.read(list(dict.fromkeys(wanted))) if wanted else pl.DataFrame()
     candidates = {role: _distinct(found, frame) for role, found in candidates.items()}
+    if (joined := _date_with_clock(candidates[TIME], frame)) is not None:
+        frame, candidates[TIME] = frame.with_columns(joined), [joined.name]
     if is_file and table.unit == "row":
         _refuse_one_row_per_case(frame, candidates)
     try:
@@ -92,6 +94,17 @@ def _distinct(candidates: list[str], frame: pl.DataFrame) -> list[str]:
         if not any(as_text_column(frame[name]).equals(as_text_column(frame[other])) for other in kept):
             kept.append(name)
     return kept
+
+
+def _date_with_clock(candidates: list[str], frame: pl.DataFrame) -> pl.Series | None:
+    """A column of dates and one of times of day are two halves, not two choices."""
+    by_plain = {plain(name): name for name in candidates}
+    if sorted(map(plain, candidates)) != ["date", "time"]:
+        return None
+    day, clock = (as_text_column(frame[by_plain[half]]) for half in ("date", "time"))
+    if not clock.str.contains(r"^\d{1,2}:\d\d").any():
+        return None
+    return (day.str.replace(r"[ T]00:00:00[.0]*$", "") + " " + clock).alias(f"{day.name} and {clock.name}")
 
 
 def _refuse_one_row_per_case(frame: pl.DataFrame, candidates: dict[Role, list[str]]) -> None:

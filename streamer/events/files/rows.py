@@ -47,6 +47,7 @@ class Rows:
         checks = [
             (frame[PROBLEM].is_not_null().to_numpy(), lambda row: str(frame[PROBLEM][row])),
             self._check_names(CASE),
+            self._check_rounded_ids(),
             self._check_names(ACTIVITY),
             self._check_times("timestamp", times == NO_TIME, self._parser.complaint),
             self._check_times("timestamp", (times > now + DAY) & ~closes, future_complaint),
@@ -106,6 +107,15 @@ class Rows:
         return is_bad.fill_null(
             True
         ).to_numpy(), lambda row: f"in {name}, {name_complaint(column[row], role, self._options)}"
+
+    def _check_rounded_ids(self) -> Check:
+        """A spreadsheet saves a long number as 1.23E+11, which would merge many cases into one."""
+        ids = self._frame["case_id"]
+        is_bad = ids.str.contains(r"^[1-9][.,][0-9]{1,5}E\+[1-9][0-9]$") & (self._unit == "row")
+        return (
+            is_bad.fill_null(False).to_numpy(),
+            lambda row: f"a spreadsheet has rounded the case id to {shown(ids[row])}; export the ids as text",
+        )
 
     def _check_times(self, field: str, is_bad: NDArray[np.bool_], complain: Callable[[object], str]) -> Check:
         column = self._frame[field]

@@ -14,6 +14,8 @@ from streamer.events.names import ROLES
 from streamer.events.options import InputOptions
 from streamer.events.reasons import shown
 
+_NO_DATE = "1899-12-31 "  # what a cell that holds only a time of day comes with
+
 
 def read_workbook(data: bytes, options: InputOptions) -> Table:
     """The log on the one sheet that holds one."""
@@ -45,6 +47,8 @@ def _sheets(data: bytes, options: InputOptions) -> dict[str, pl.DataFrame]:
     if options.sheet and options.sheet not in book.sheet_names:
         raise StreamerError(f"it has no sheet {shown(options.sheet)}, only {shown(book.sheet_names)}")
     return {
-        name: book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
+        name: book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+        .to_polars()
+        .select(pl.all().str.strip_prefix(_NO_DATE))
         for name in ([options.sheet] if options.sheet else book.sheet_names)
     }
