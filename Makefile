@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PORT ?= 9092
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install --python $(BIN)/python --constraint constraints.txt
+INSTALL := $(BIN)/uv pip install --python $(BIN)/python --constraint constraints.txt --compile-bytecode
 
 .PHONY: help install demo test lint kafka bench generate constraints
 

@@ -55,6 +55,7 @@ BATCH_SIZE = _histogram("batch_size", "Records in a batch.", [2**power for power
 
 # Kafka
 CONSUMER_LAG = _gauge("consumer_lag", "Input records that wait for a forecast.", "partition")
+REKEY_LAG = _gauge("rekey_lag", "Input records that --rekey has yet to pass on.")
 PARTITIONS = _gauge("partitions", "Partitions that this replica holds: active or restoring.", "state")
 COMMITS = _counter("commits_total", "Batches committed, whatever they held.", "role")
 ABORTS = _counter("aborts_total", "Batches rolled back and read again.", "role")
@@ -82,7 +83,9 @@ MONITOR_EVENTS = _counter("monitor_events_total", "Events that the monitor has r
 MONITOR_LAG = _gauge("monitor_lag", "Input records that the monitor has yet to read.")
 MONITOR_TESTS = _counter("monitor_tests_total", "Local-independence tests that the monitor has run.")
 MONITOR_ACTIVE = _gauge("monitor_active", "1 on the replica that monitors the stream.")
-MONITOR_AGE_SECONDS = _gauge("monitor_age_seconds", "Time since the monitor last finished a check.")
+MONITOR_AGE_SECONDS = _gauge(
+    "monitor_age_seconds", "Time since the monitor last made progress or was caught up."
+)
 
 # The process
 READY = _gauge("ready", "1 while /readyz passes.")

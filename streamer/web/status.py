@@ -1,10 +1,12 @@
 """The status page. Its figures come from the metrics; the graph, alerts and cases are handed to it."""
 
+from __future__ import annotations
+
 import secrets
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
@@ -15,6 +17,9 @@ from streamer.web.health import Health
 from streamer.web.network import Edge, network_chart
 from streamer.web.page import render
 from streamer.web.readings import Reading, Span, by_label, total
+
+if TYPE_CHECKING:
+    from streamer.independence.monitor import Status
 
 Record = dict[str, Any]
 _HISTORY = 300  # readings, one a second
@@ -29,18 +34,12 @@ class StatusPage:
         self._title = title
         self._clock = clock
         self._readings = deque([Reading.take(clock())], maxlen=_HISTORY)
-        self._alerts: list[Record] = []
-        self._graph: tuple[Sequence[Edge], str] = ([], "This process does not run the monitor.")
+        self._monitor: Status | None = None
         self._cases: Sequence[Record] = []
 
-    def show_alerts(self, alerts: Iterable[Record]) -> None:
-        """Add newly committed alerts. Those about one case are left out, since they hold its id."""
-        about_the_process = [alert for alert in alerts if alert.get("case_id") is None]
-        self._alerts = (about_the_process[::-1] + self._alerts)[:8]
-
-    def show_graph(self, edges: Sequence[Edge], note: str) -> None:
-        """The note says what the monitor is doing."""
-        self._graph = (edges, note)
+    def show_monitor(self, status: Status | None) -> None:
+        """None while another replica is the monitor. Its alerts are about the process, and name no case."""
+        self._monitor = status
 
     def show_cases(self, forecasts: Sequence[Record]) -> None:
         """Only for made-up cases: the page has no authentication."""
@@ -54,7 +53,7 @@ class StatusPage:
         readings = list(self._readings.copy())
         now = Reading.take(self._clock())
         models = sorted(now.scored, key=lambda model: (model == metrics.BASELINE, -len(model), model))
-        edges, note = self._graph
+        monitor = self._monitor
         return render(
             "status.html",
             title=self._title,
@@ -69,22 +68,19 @@ class StatusPage:
             open_cases=total(metrics.OPEN_CASES),
             dead_letters=total(metrics.DEAD_LETTERS),
             charts=_charts(readings, models),
-            graph=self._draw(edges) if edges else None,
-            edges_left_out=max(0, len(edges) - _MOST_EDGES),
-            note=note,
-            alerts=self._alerts,
+            monitor=monitor,
+            graph=monitor and _graph(monitor),
+            most_edges=_MOST_EDGES,
             cases=self._cases,
         )
 
-    def _draw(self, edges: Sequence[Edge]) -> Markup:
-        pairs = {
-            (alert.get("source"), alert.get("target"))
-            for alert in self._alerts
-            if isinstance(alert.get("source"), str)
-        }
-        marked = [edge._replace(alerted=edge[:2] in pairs) for edge in edges]
-        shown = set(sorted(marked, key=lambda edge: (edge.alerted, abs(edge.effect)))[-_MOST_EDGES:])
-        return network_chart([edge for edge in marked if edge in shown])
+
+def _graph(monitor: Status) -> Markup | None:
+    if not (monitor.graph and monitor.graph.edges):
+        return None
+    alerted = {(alert["source"], alert["target"]) for alert in monitor.recent}
+    edges = [Edge(e.source, e.target, e.effect, (e.source, e.target) in alerted) for e in monitor.graph.edges]
+    return network_chart(sorted(edges, key=lambda edge: (not edge.alerted, -abs(edge.effect)))[:_MOST_EDGES])
 
 
 def _charts(readings: list[Reading], models: list[str]) -> dict[str, Markup]:

@@ -1,0 +1,1 @@
+"""`streamer demo`: the simulated story, the loop that plays it, and the screen."""
