@@ -70,7 +70,7 @@ def recent_activities(
 
 
 def _edges(ordered: Floats) -> Floats:
-    """Bins are fine where waits are many, and where they are long, since long waits make most of the error."""
+    """Bins are narrow where waits are many, and where they are long: those make most of the error."""
     positive = ordered[ordered > 0] if ordered.any() else np.ones(1)
     weights = np.minimum(positive, np.quantile(positive, 0.98))
     share = np.cumsum(0.6 / len(positive) + 0.4 * weights / weights.sum())

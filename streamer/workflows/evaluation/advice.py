@@ -27,7 +27,7 @@ class Recommendation:
 def scope(contest: Contest) -> str:
     scored = contest.results[0].scored
     cases = len(np.unique(scored.truth.cases.run[scored.at]))
-    text = f"Scored on {len(scored.transitions.at):,} transitions of {cases:,} {'case' if cases == 1 else 'cases'}"
+    text = f"Scored on {len(scored.transitions.at):,} transitions of {cases:,} case{'s' * (cases != 1)}"
     text += ", the newest 15% of the log." if contest.split else ", with the models frozen."
     if contest.events < contest.log_events:
         text += f" A random sample of {contest.events:,} of the log's {contest.log_events:,} events was used."
@@ -63,7 +63,7 @@ def warnings(contest: Contest) -> list[str]:
 
 
 def recommend(contest: Contest) -> Recommendation:
-    """The best on activity and wait together, unless the default, which needs no fitting, is about as good."""
+    """The best on activity and wait together, unless the default, needing no fit, is about as good."""
     followed = contest.results[0].followed
     settled = followed is not None and len(followed.transitions.at) >= _FEW_TRANSITIONS
     results = {each.entrant.name: each for each in contest.results}

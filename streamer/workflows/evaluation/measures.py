@@ -9,7 +9,7 @@ _GROUPS = 10
 
 
 def reliability(chance: NDArray[Any], happened: NDArray[Any]) -> NDArray[np.float64]:
-    """For each tenth of the range of chances that is used: the mean chance, the share that came, the count."""
+    """For each tenth of the range that holds chances: their mean, the share that came, and the count."""
     group = np.minimum((chance * _GROUPS).astype(np.int64), _GROUPS - 1)
     stated, came, count = (np.bincount(group, weights, _GROUPS) for weights in (chance, happened, None))
     used = count > 0

@@ -45,7 +45,7 @@ class EvaluateSettings(TrainingSettings, InputSettings):
 
     log: Annotated[Path, Flag("LOG", positional=True)]
     """The log to score on."""
-    model: Annotated[list[Path], Flag("DIR")] = []
+    model: Annotated[list[Path], Flag("DIR")] = Field([])
     """Score these models, frozen, on all of LOG. By default, LOG is split and each kind is fitted."""
     blend: bool = False
     """Score the blend of the `--model`s too."""
