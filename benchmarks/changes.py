@@ -34,11 +34,12 @@ class Planted:
     times: np.ndarray  # of the events planted after the moment or, for a removal, of those left out
 
 
-def planted(events, rng, *, removed=False):
+def planted(events, rng, *, removed=False, common_target=False):
     """From some moment on (or until it), 30% of a common activity are followed by another about an hour later."""
     names, counts = np.unique(events.activity.astype(str), return_counts=True)
-    source = str(rng.choice(names[np.argsort(-counts)[:5]]))
-    target = str(rng.choice(names[names != source]))
+    common = names[np.argsort(-counts)[:5]]
+    source, targets = str(rng.choice(common)), common if common_target else names
+    target = str(rng.choice(targets[targets != source]))
     rows = np.flatnonzero(events.activity == source)
     moment = int(events.time[rows[int(rng.uniform(0.3, 0.6) * len(rows))]])
     rows = rows[rng.random(len(rows)) < SHARE]

@@ -50,8 +50,8 @@ def change_alert(change: Change, start: int, clock: int) -> Alert:
     before, after = change.before, change.after
     return _record(
         change.kind, change.source, change.target, change.given, change.p_value, start, clock, change.lags,
-        effect=after.value - before.value,
-        message=_change_sentence(change),
+        effect=change.size,
+        message=_change_sentence(change) + _caveats(change),
         effect_before=_rounded(before.value),
         effect_after=_rounded(after.value),
         kernels={"before": asdict(before.kernel), "after": asdict(after.kernel)},
@@ -77,10 +77,15 @@ def _change_sentence(change: Change) -> str:
     each, target = f"Each '{change.source}'", change.target
     if change.kind == "dependence_vanished":
         return f"{each} used to be followed by {more(before.value, target)}, {when}; now, by {_level(after)}."
-    moved = " The timing has shifted: at other delays the change is the opposite." if change.moved else ""
     return (
-        f"{each} is now followed by {more(after.value, target)}, {when}; before, by {_level(before)}.{moved}"
+        f"{each} is now followed by {more(after.value, target)}, {when}; before, by {_level(before)}."
     )
+
+
+def _caveats(change: Change) -> str:
+    moved = " The timing has shifted: at other delays the change is the opposite." if change.moved else ""
+    twins = " or ".join(f"'{name}'" for name in change.twins)
+    return moved + (f" The change fits {twins} about as well." if twins else "")
 
 
 def _level(level: Level) -> str:

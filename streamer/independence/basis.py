@@ -11,7 +11,7 @@ from scipy.interpolate import BSpline
 from streamer.independence.histories import Floats
 
 CELLS = 256
-_FINEST_STEP = 0.35  # on the warped axis: each piece of time is about 1.4 times as long as the last
+_FINEST_STEP = 0.42  # on the warped axis: each piece of time is about 1.5 times as long as the last
 _MOST_STEPS = 32
 
 

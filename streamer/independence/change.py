@@ -7,14 +7,16 @@ kernel says whether the dependence changed, and the suspects' rivalry for it say
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
 from streamer.events.batch import SECOND
 from streamer.independence.basis import LagAxis, Spline
 from streamer.independence.design import Design, Terms
-from streamer.independence.fit import Fit, fit
+from streamer.independence.fit import LeastSquares, fit
 from streamer.independence.histories import Histories
 from streamer.independence.kernel import GRID, Kernel, main_cells, placed
 from streamer.independence.screen import Suspicion
@@ -23,9 +25,11 @@ from streamer.independence.wald import at_optimum, one_step, wald
 
 CONFIRMING_P = 1e-3
 _SECOND_SOURCE_P = 1e-6
-_TWIN_MARGIN = 2.0  # log-likelihood within which two sources cannot be told apart
+_TWIN_MARGIN = 12.0  # the gain within which two sources cannot be told apart
+_PATIENCE = 60  # events by which a shift may grow while twins wait to be told apart
+_LEAST_CHANGE = 0.05  # in events for each source event
 _CLEAR = 3.0  # standard errors
-_MOST_EVENTS, _MOST_PIECES = 30_000, 16_000
+_MOST_EVENTS, _MOST_PIECES = 20_000, 10_000
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,11 @@ class Level:
     def clear(self) -> bool:
         return abs(self.value) > _CLEAR * self.error
 
+    def negligible_beside(self, other: Level) -> bool:
+        if self.clear:
+            return abs(self.value) <= abs(other.value) / 4
+        return abs(self.value) <= abs(other.value) / 2 or not other.clear
+
 
 @dataclass(frozen=True)
 class Change:
@@ -51,17 +60,21 @@ class Change:
     before: Level
     after: Level
     moved: bool  # the opposite change took place at other lags
+    twins: Sequence[str] = ()  # sources that fit as well as this one
+
+    @property
+    def size(self) -> float:
+        return self.after.value - self.before.value
 
     @property
     def kind(self) -> str:
-        """Whichever side is small beside the other, or cannot be told from zero, counts as no dependence."""
-        rose = self.after.value > self.before.value
+        rose = self.size > 0
         low, high = (self.before, self.after) if rose else (self.after, self.before)
         if self.moved:
             return "dependence_changed"
-        if not low.clear or abs(low.value) <= abs(high.value) / 3:
+        if low.negligible_beside(high):
             return "dependence_appeared" if rose else "dependence_vanished"
-        if not high.clear or abs(high.value) <= abs(low.value) / 3:
+        if high.negligible_beside(low):
             return "dependence_vanished" if rose else "dependence_appeared"
         return "dependence_changed"
 
@@ -74,77 +87,88 @@ def support_of(band: int) -> int:
 def explain(histories: Histories, suspicion: Suspicion) -> list[Change]:
     """The changes that account for a flagged shift; none if the test does not bear it out."""
     model = _ChangeModel(histories.sample(_MOST_EVENTS), suspicion)
-    gains = {source: model.gain(source) for source in model.suspects}
+    gains = model.gains()
     best = max(gains, key=gains.__getitem__)
-    if (p_value := model.p_value(best, model.unchanged)) > CONFIRMING_P:
+    twins = [source for source in gains if gains[source] >= max(gains[best] - _TWIN_MARGIN, gains[best] / 2)]
+    if len(twins) > 1 and abs(suspicion.excess) < _PATIENCE:
         return []
-    twins = [source for source in gains if gains[source] >= gains[best] - _TWIN_MARGIN]
+    if (p_value := model.p_value(best, [])) > CONFIRMING_P:
+        return []
     others = [source for source in gains if source not in twins]
-    changes = [model.describe(source, others, p_value) for source in twins]
-    if suspicion.source in others:
-        beside_best = model.p_value(suspicion.source, model.changed[best])
-        if beside_best < _SECOND_SOURCE_P:
-            rest = [source for source in gains if source != suspicion.source]
-            changes.append(model.describe(suspicion.source, rest, beside_best))
-    return changes
+    changes = [
+        replace(model.describe(source, others, p_value), twins=[model.names[c] for c in twins if c != source])
+        for source in twins
+    ]
+    if suspicion.source in others and (p_value := model.p_value(suspicion.source, [best])) < _SECOND_SOURCE_P:
+        rest = [source for source in gains if source != suspicion.source]
+        changes.append(model.describe(suspicion.source, rest, p_value))
+    return [change for change in changes if model.sign * change.size >= _LEAST_CHANGE]
 
 
 class _ChangeModel:
+    """A suspect's events are split in three: before the window, in its first part, and in the rest.
+
+    The screen tends to start the window a little early, so the new level is measured on the last alone.
+    """
+
     def __init__(self, histories: Histories, suspicion: Suspicion) -> None:
-        self.names, self.target, self.sign = histories.names, suspicion.target, 1 if suspicion.rose else -1
-        self.suspects = [suspicion.source, *suspicion.rivals]
-        self.opener = histories.opener()
+        self.names, self.target, self.sign = histories.names, suspicion.target, np.sign(suspicion.excess)
+        self.suspects, self.opener = [suspicion.source, *suspicion.rivals], histories.opener()
         upper = UPPER[suspicion.band] / SECOND
-        self.axis = axis = LagAxis(upper / 128, support_of(suspicion.band) / SECOND)
-        peaks = np.linspace(0, axis.length, 11)
+        self.axis = axis = LagAxis(upper / 64, support_of(suspicion.band) / SECOND)
+        peaks = np.linspace(0, axis.length, 9)
         self.spline = Spline.with_knots(axis, peaks[1:-1], 1)
         lowest = upper / 24 if suspicion.band else 0
-        self.near = np.flatnonzero((axis.unwarp(peaks) >= lowest) & (axis.unwarp(peaks) <= 3 * upper))
-        splines = dict.fromkeys([self.target, *self.suspects], self.spline)
-        reference, start = (
-            (time - suspicion.clock) / SECOND for time in (suspicion.reference, suspicion.start)
-        )
-        self.design = Design(histories, self.target, axis, splines, {}, _MOST_PIECES, reference)
-        self.live = (self.design.time >= start).astype(float)
-        self.unchanged = fit(self._background(self.suspects, True), self.design.response)
-        self.changed: dict[int, Fit] = {}
+        self.near = np.flatnonzero((axis.unwarp(peaks) >= lowest) & (axis.unwarp(peaks) <= 2 * upper))
 
-    def gain(self, source: int) -> float:
-        """The log-likelihood when only this source's kernel changes."""
-        terms = Terms.join([self.unchanged.terms, self._change_near_band(source)])
-        self.changed[source] = fit(terms, self.design.response, self.unchanged)
-        return self.changed[source].log_likelihood()
+        times = np.array([suspicion.reference, suspicion.start, suspicion.settled]) - suspicion.clock
+        reference, start, settled = times / SECOND
+        part = np.searchsorted([start, settled], histories.time, "right") * np.isin(histories.activity, self.suspects)
+        split = replace(histories, names=3 * self.names, activity=histories.activity + part * len(self.names))
+        parts = {code: [code + part * len(self.names) for part in range(3)] for code in self.suspects}
+        splines = dict.fromkeys(chain([self.target], *parts.values()), self.spline)
+        self.design = design = Design(split, self.target, axis, splines, {}, _MOST_PIECES, reference, start)
+        self.parts = {code: [design.kernels[part] for part in parts[code]] for code in self.suspects}
+        self.steady, self.change = {}, {}
+        for code, (before, early, late) in self.parts.items():
+            live = early.x + late.x
+            self.steady[code] = Terms(before.x + live, before.penalty)
+            self.change[code] = Terms(live[self.near], before.penalty[np.ix_(self.near, self.near)])
+        # The target's baseline may change too: that is no change in a dependence.
+        self.baseline_change = Terms.unpenalised((design.time >= start)[None].astype(float))
+        self.full = fit(self._terms(self.suspects, list(self.change.values())), design.response, steps=5)
 
-    def p_value(self, source: int, null: Fit) -> float:
-        grid = self.spline.table[GRID][:, self.near]
-        return wald(one_step(null, self._change_near_band(source)), grid).p_value
+    def gains(self) -> dict[int, float]:
+        """About twice the log-likelihood that each suspect adds if it alone changed."""
+        count = len(self.suspects) * len(self.near)
+        squares = LeastSquares(self.full, len(self.full.terms) - count)
+        columns = np.arange(count).reshape(len(self.suspects), -1)
+        return {code: squares.explained(own) for code, own in zip(self.suspects, columns, strict=True)}
+
+    def p_value(self, source: int, changed: list[int]) -> float:
+        """That the source's kernel is the same in the window, given the change in those of `changed`."""
+        terms = self._terms(self.suspects, [self.change[code] for code in changed])
+        null = fit(terms, self.design.response, self.full, steps=1)
+        return wald(one_step(null, self.change[source]), self.spline.table[GRID][:, self.near]).p_value
 
     def describe(self, source: int, given: list[int], p_value: float) -> Change:
-        background, kernel = self._background(given, source != self.opener), self.design.kernels[source]
-        terms = Terms.join([background, kernel.times(1 - self.live), kernel.times(self.live)])
-        estimate = at_optimum(fit(terms, self.design.response, self.changed[source]))
-        before, after = (placed(self.spline, len(background) + at, len(terms)) for at in (0, len(kernel)))
+        size, terms = self.spline.size, self._terms(given, self.parts[source], source != self.opener)
+        estimate = at_optimum(fit(terms, self.design.response, self.full, steps=2), 3 * size)
+        before, after = (placed(self.spline, start, 3 * size) for start in (0, 2 * size))
         widths = np.diff(self.axis.edges)
-        near_band = self.spline.table[:, self.near].sum(axis=1, keepdims=True) > 0.5
-        cells = main_cells(self.axis, estimate, (after - before) * near_band, self.sign, 0.98)
+        near_band = self.spline.table[:, self.near].sum(axis=1, keepdims=True) > 0.3
+        cells = main_cells(self.axis, estimate, (after - before) * near_band, self.sign, 0.96)
         levels = [
-            Level(
-                *map(float, estimate.of(widths[cells] @ curve[cells])), Kernel.of(self.axis, estimate, curve)
-            )
+            Level(*map(float, estimate.of(widths[cells] @ curve[cells])), Kernel.of(self.axis, estimate, curve))
             for curve in (before, after)
         ]
-        opposite = main_cells(self.axis, estimate, after - before, -self.sign, 0.98)
+        opposite = main_cells(self.axis, estimate, after - before, -self.sign, 0.96)
         back, error = estimate.of(widths[opposite] @ (after - before)[opposite])
         moved = -self.sign * back > max(_CLEAR * error, abs(levels[1].value - levels[0].value) / 2)
         lags = float(self.axis.edges[cells.start]), float(self.axis.edges[cells.stop])
         given_names = [self.names[code] for code in (self.target, *given)]
         return Change(self.names[source], given_names[0], given_names, p_value, lags, *levels, bool(moved))
 
-    def _background(self, sources: list[int], by_age: bool) -> Terms:
-        """The target's baseline may change too: that is no change in a dependence."""
-        steady = self.design.background([self.target, *sources], 1, by_age)
-        return Terms.join([steady, Terms.unpenalised(self.live[None])])
-
-    def _change_near_band(self, source: int) -> Terms:
-        kernel = self.design.kernels[source]
-        return Terms(kernel.x[self.near] * self.live, kernel.penalty[np.ix_(self.near, self.near)])
+    def _terms(self, steady: list[int], more: list[Terms], by_age: bool = True) -> Terms:
+        own = self.design.background([self.target], 1, by_age)
+        return Terms.join([own, self.baseline_change, *(self.steady[code] for code in steady), *more])

@@ -67,14 +67,16 @@ class Design:
         pair_splines: Mapping[int, Spline],
         most_pieces: int,
         since: float = -np.inf,
+        focus: float = np.inf,
     ) -> None:
+        """The time at risk starts at `since`. If pieces must be sampled, those after `focus` are favoured."""
         self.axis, self.splines, self.target = axis, splines, target
         slot = np.full(len(histories.names), -1)
         slot[list(splines)] = np.arange(len(splines))
         events, pieces = cut_pieces(histories, slot >= 0, target, axis)
         if since > -np.inf:
-            pieces = pieces[events.time[pieces.anchor] + pieces.lag >= since]
-        pieces = pieces.thinned(most_pieces)
+            pieces = pieces[np.flatnonzero(events.time[pieces.anchor] + pieces.lag >= since)]
+        pieces = pieces.thinned(most_pieces, axis.support, (events.time >= focus)[pieces.anchor])
         case = events.case[pieces.anchor]
         clusters = np.flatnonzero(np.diff(case, prepend=-1))
         self.response = Response(

@@ -12,11 +12,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamer.independence.design import Response, Terms
-from streamer.independence.histories import Floats
+from streamer.independence.histories import Floats, Integers
 
 FLOOR = 0.25  # of the target's mean rate
-_MOST_STEPS = 12
-_CONVERGED = 0.05  # a step's squared length, in standard errors
+_MOST_STEPS = 8
+_CHUNK = 1024  # pieces at a time, which keeps the products in the cache
+_CONVERGED = 1.0  # a step's squared length, in standard errors
 _RIDGE = 1e-9
 
 
@@ -27,7 +28,8 @@ class Fit:
     coefficients: Floats
     intensity: Floats
     variance: Floats  # the intensity as the last step weighed it, never below the floor
-    inverse: Floats  # of the penalised information
+    information: Floats  # with the penalty
+    inverse: Floats
 
     @property
     def weights(self) -> Floats:
@@ -37,34 +39,48 @@ class Fit:
     def residuals(self) -> Floats:
         return (self.response.hits - self.response.exposure * self.intensity) / self.variance
 
-    def log_likelihood(self) -> float:
-        floor = _floor(self.response)
-        clipped, below = np.maximum(self.intensity, floor), np.minimum(self.intensity - floor, 0)
-        compensator = self.intensity + below**2 / (2 * floor)
-        return float(
-            self.response.hits @ (np.log(clipped) + below / floor) - self.response.exposure @ compensator
-        )
 
-
-def fit(terms: Terms, response: Response, start: Fit | None = None) -> Fit:
+def fit(terms: Terms, response: Response, start: Fit | None = None, steps: int = _MOST_STEPS) -> Fit:
     """Fisher scoring, from the intensity of `start` or else from a constant one."""
     floor = _floor(response)
     variance = start.variance if start else np.full(len(response.hits), floor / FLOOR)
     coefficients = np.zeros(len(terms))
-    for step in range(_MOST_STEPS):
-        weighed = terms.x * np.sqrt(response.exposure / variance)
-        information = weighed @ weighed.T + terms.penalty
+    for step in range(steps):
+        information = gram(terms.x, response.exposure / variance) + terms.penalty
         inverse = invert(information)
         moved = inverse @ (terms.x @ (response.hits / variance)) - coefficients
         coefficients = coefficients + moved
         intensity = coefficients @ terms.x
-        if moved @ information @ moved < _CONVERGED or step == _MOST_STEPS - 1:
+        if moved @ information @ moved < _CONVERGED or step == steps - 1:
             break
         # Undamped steps can cycle where the intensity crosses the floor.
         variance = (
             np.maximum(intensity, floor) if step < 2 else np.sqrt(variance * np.maximum(intensity, floor))
         )
-    return Fit(terms, response, coefficients, intensity, variance, inverse)
+    return Fit(terms, response, coefficients, intensity, variance, information, inverse)
+
+
+class LeastSquares:
+    """Quick comparisons of the sub-models of a fit that keep its weights and its first `fixed` terms."""
+
+    def __init__(self, full: Fit, fixed: int) -> None:
+        information, score = full.information, full.information @ full.coefficients
+        projection = information[fixed:, :fixed] @ invert(information[:fixed, :fixed])
+        self._information = information[fixed:, fixed:] - projection @ information[:fixed, fixed:]
+        self._score = score[fixed:] - projection @ score[:fixed]
+
+    def explained(self, columns: Integers) -> float:
+        """About twice the log-likelihood that these further terms add."""
+        score = self._score[columns]
+        return float(score @ invert(self._information[np.ix_(columns, columns)]) @ score)
+
+
+def gram(x: Floats, weights: Floats) -> Floats:
+    roots, total = np.sqrt(weights), np.zeros((len(x), len(x)))
+    for start in range(0, len(weights), _CHUNK):
+        weighed = x[:, start : start + _CHUNK] * roots[start : start + _CHUNK]
+        total += weighed @ weighed.T
+    return total
 
 
 def invert(information: Floats) -> Floats:

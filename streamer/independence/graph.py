@@ -11,7 +11,7 @@ import numpy as np
 
 from streamer.errors import StreamerError
 from streamer.independence.design import PAIR_SIZE, Design, Lags, Terms, background_size
-from streamer.independence.fit import Fit, fit, invert
+from streamer.independence.fit import Fit, LeastSquares, fit
 from streamer.independence.histories import Histories
 from streamer.independence.kernel import Kernel
 from streamer.independence.local import LEAST_EVENTS, MOST_EVENTS, check_model, effect_of, kernel_test
@@ -158,12 +158,8 @@ class _Parents:
 class _RoughTests:
     def __init__(self, design: Design, parents: list[int]) -> None:
         base = design.background([design.target], 1)
-        full = fit(Terms.join([base, *(design.kernels[code] for code in parents)]), design.response)
-        working = design.response.hits / design.response.exposure
-        weighed = np.vstack([full.terms.x, working]) * np.sqrt(full.weights)
-        gram, size = weighed @ weighed.T, len(base)
-        gram = gram[size:, size:] - gram[size:, :size] @ invert(gram[:size, :size]) @ gram[:size, size:]
-        self._gram, self._score = gram[:-1, :-1], gram[:-1, -1]
+        full = fit(Terms.join([base, *(design.kernels[code] for code in parents)]), design.response, steps=4)
+        self._squares = LeastSquares(full, len(base))
         owner = np.repeat(parents, [len(design.kernels[code]) for code in parents])
         self._columns = {code: np.flatnonzero(owner == code) for code in parents}
         self._explained: dict[frozenset[int], float] = {frozenset(): 0.0}
@@ -178,6 +174,5 @@ class _RoughTests:
     def _explains(self, codes: frozenset[int]) -> float:
         if codes not in self._explained:
             columns = np.concatenate([self._columns[code] for code in codes])
-            score = self._score[columns]
-            self._explained[codes] = float(score @ invert(self._gram[np.ix_(columns, columns)]) @ score)
+            self._explained[codes] = self._squares.explained(columns)
         return self._explained[codes]

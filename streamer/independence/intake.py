@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from itertools import repeat
 
 import numpy as np
 
@@ -63,9 +64,7 @@ class Intake:
 
     def _encode(self, names: list[str]) -> np.ndarray:
         """Codes, or -1 for the names that came after the vocabulary was full."""
-        if len(self.vocabulary) + len(names) <= MOST_ACTIVITIES:
-            return self.vocabulary.encode(names)
         codes = self.vocabulary.codes
         new = [name for name in dict.fromkeys(names) if name not in codes]
         self.vocabulary.encode(new[: MOST_ACTIVITIES - len(codes)])
-        return np.array([codes.get(name, -1) for name in names], np.int32)
+        return np.fromiter(map(codes.get, names, repeat(-1)), np.int16, len(names))

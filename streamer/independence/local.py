@@ -151,12 +151,11 @@ def effect_of(
     design: Design, null: Fit, sources: Sequence[int], names: list[str], counts: Integers
 ) -> Effect:
     """Fit the sources' kernels beside the null model, and count the events that they account for."""
-    terms = Terms.join([null.terms, *(design.kernels[code] for code in sources)])
-    estimate = at_optimum(fit(terms, design.response, null))
+    terms = Terms.join([design.kernels[code] for code in sources])
+    estimate = at_optimum(fit(Terms.join([null.terms, terms]), design.response, null), len(terms))
     per_event = terms.x @ design.response.exposure / counts.sum()
-    per_event[: len(null.terms)] = 0
     value, error = map(float, estimate.of(per_event))
-    starts = np.cumsum([len(null.terms), *(design.splines[code].size for code in sources[:-1])])
+    starts = np.cumsum([0, *(design.splines[code].size for code in sources[:-1])])
     curves = [
         placed(design.splines[code], start, len(terms)) for code, start in zip(sources, starts, strict=True)
     ]

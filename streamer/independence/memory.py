@@ -67,7 +67,7 @@ class Memory:
         return int(self._series[source, band]["trials"])
 
     def trials(self, source: int, band: int, lane: int) -> Integers:
-        """The time, case, stratum and hits of the latest closed trials, newest first."""
+        """The time, case, two strata and hits of the latest closed trials, newest first."""
         rows = self.rows_of(source, self._cursors[band])[: -MOST_TRIALS - 1 : -1].copy()
         return trials.outcomes(self._events, rows, band, lane)
 

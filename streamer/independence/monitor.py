@@ -22,7 +22,7 @@ from streamer.independence.state import Header, Ledger, Watch, pack, unpack
 VIOLATION_P, RECOVERY_P = 1e-5, 0.05
 # However restless the process, the work stays in proportion to the stream: a price in events, and a reserve.
 _COMPARISON_PRICE, _COMPARISON_RESERVE = 250, 100_000
-_TEST_PRICE, _TEST_RESERVE = 8_000, 160_000
+_TEST_PRICE, _TEST_RESERVE = 10_000, 140_000
 _RULE_WINDOW, _RULE_NEWS, _RULE_PERIOD = 1024, 16, 8192
 _GRAPH_FIRST, _GRAPH_WINDOW, _GRAPH_PERIOD = 2000, 20_000, 200_000
 _RECENT_ALERTS = 20

@@ -26,17 +26,25 @@ class Pieces:
     def __len__(self) -> int:
         return len(self.anchor)
 
-    def __getitem__(self, rows: NDArray[np.bool_]) -> Pieces:
+    def __getitem__(self, rows: Integers) -> Pieces:
         return Pieces(*(getattr(self, field.name)[rows] for field in fields(self)))
 
-    def thinned(self, most: int) -> Pieces:
-        """About `most` pieces: all that end in a hit, and a sample of the rest that stands for them."""
-        empty = self.hits == 0
+    def thinned(self, most: int, support: float, late: NDArray[np.bool_]) -> Pieces:
+        """About `most` pieces: all that end in a hit, and a sample of the rest that stands for them.
+
+        The `late` pieces get as large a sample as the others. Those beyond the support of every kernel
+        inform only the baseline, and get a small one.
+        """
         if len(self) <= most:
             return self
-        share = min(1.0, max(most - (~empty).sum(), most / 2) / max(empty.sum(), 1))
-        kept = self[~empty | (np.random.default_rng(0).random(len(self), np.float32) < share)]
-        return replace(kept, exposure=np.where(kept.hits == 0, kept.exposure / share, kept.exposure))
+        group = np.where(self.hits > 0, 3, np.where(self.lag > support, 2, late))
+        sizes = np.bincount(group, minlength=4)
+        claims = np.array([1, 1, 0.2]) * (sizes[:3] > 0)
+        budgets = max(most - sizes[3], most / 2) * claims / max(claims.sum(), 1)
+        shares = np.append(np.minimum(budgets / np.maximum(sizes[:3], 1), 1), 1)
+        kept = np.flatnonzero(np.random.default_rng(0).random(len(self), np.float32) < shares[group])
+        sample = self[kept]
+        return replace(sample, exposure=sample.exposure / shares[group[kept]])
 
 
 def cut_pieces(
@@ -71,9 +79,11 @@ def cut_pieces(
 def filtered(events: Histories, pieces: Pieces, slot: Integers, tables: Floats, axis: LagAxis) -> Floats:
     """[slots, functions, pieces]: each function of `tables` summed over the past events in its slot."""
     sums = np.zeros((len(tables), tables.shape[2], len(pieces)))
+    active = tables != 0
+    spans = np.stack([active.argmax(axis=2), active.shape[2] - active[..., ::-1].argmax(axis=2)], axis=2)
     _add_past(
-        sums, tables, slot[events.activity], events.case, events.time, pieces.anchor, pieces.lag,
-        axis.finest, axis.support, CELLS / axis.length,
+        sums, tables, spans.astype(np.uint64), slot[events.activity], events.case, events.time,
+        pieces.anchor, pieces.lag, axis.finest, axis.support, CELLS / axis.length,
     )  # fmt: skip
     return sums
 
@@ -82,6 +92,7 @@ def filtered(events: Histories, pieces: Pieces, slot: Integers, tables: Floats, 
 def _add_past(
     sums: Floats,
     tables: Floats,
+    spans: NDArray[np.uint64],
     slot: Integers,
     case: Integers,
     time: Floats,
@@ -91,14 +102,15 @@ def _add_past(
     support: float,
     cells_per_unit: float,
 ) -> None:
+    """`spans` bounds the functions that are not zero in each cell. Unsigned indices spare a check each."""
+    per_finest = 1 / finest
     for piece in range(len(anchors)):
         anchor = event = anchors[piece]
-        while event >= 0 and case[event] == case[anchor]:
-            lag = time[anchor] - time[event] + lags[piece]
-            if lag > support:
-                break
+        now = time[anchor] + lags[piece]
+        while event >= 0 and case[event] == case[anchor] and now - time[event] <= support:
             if slot[event] >= 0:
-                cell = min(int(np.log(1.0 + lag / finest) * cells_per_unit), CELLS - 1)
-                for function in range(tables.shape[2]):
-                    sums[slot[event], function, piece] += tables[slot[event], cell, function]
+                place, lag = np.uint64(slot[event]), now - time[event]
+                cell = np.uint64(min(np.log(np.float32(1 + lag * per_finest)) * cells_per_unit, CELLS - 1))
+                for function in range(spans[place, cell, 0], spans[place, cell, 1]):
+                    sums[place, function, np.uint64(piece)] += tables[place, cell, function]
             event -= 1

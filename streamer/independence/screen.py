@@ -12,7 +12,8 @@ from streamer.independence.memory import Memory
 from streamer.independence.trials import LANES, UPPER
 
 _LEAST_HITS = 8
-_MOST_RIVALS = 4
+_MOST_RIVALS = 3
+_LAST_SHORT_BAND = 4
 _RIVAL_Z = 2.0
 _LEAST_REFERENCE = 1000  # trials that the test is given, where there are so many
 
@@ -24,10 +25,11 @@ class Suspicion:
     source: int
     target: int
     band: int
-    rose: bool
+    excess: float  # hits in the window beyond those that the reference predicts
     rivals: tuple[int, ...]  # other sources that might account for the shift
     reference: int  # where the reference period starts
     start: int  # where it ends and the live window starts
+    settled: int  # by when the shift has surely begun
     clock: int
 
 
@@ -47,13 +49,13 @@ class Screen:
         targets = [
             target for target in range(lane, activities, LANES) if target != source and target not in busy
         ]
-        time, case, stratum, hits = self._memory.trials(source, band, lane)
+        time, case, coarse, fine, hits = self._memory.trials(source, band, lane)
         best, best_target, best_known = Shift(0, 0.0, 0.0), 0, 0
         for target in targets:
             known = int((time >= max(self._memory.renewed[source], self._memory.renewed[target])).sum())
             hit = hits[:known] >> (target // LANES) & 1
             if known >= 2 * LEAST_WINDOW and hit.sum() >= _LEAST_HITS:
-                shift = compare(case[:known], stratum[:known], hit)
+                shift = compare(case[:known], coarse[:known], fine[:known], hit, band <= _LAST_SHORT_BAND)
                 if shift.strength > best.strength:
                     best, best_target, best_known = shift, target, known
         # The further from a flag, the more trials it will take to get there.
@@ -64,8 +66,8 @@ class Screen:
         self._resting[source, band, lane] = count + max(LEAST_WINDOW, best.window // 2)
         oldest = min(best_known, best.window + max(_LEAST_REFERENCE, 2 * best.window)) - 1
         rivals = self._rivals(source, best_target, band, best.difference > 0, activities)
-        times = int(time[oldest]), int(time[best.window - 1]), self._memory.clock
-        return Suspicion(source, best_target, band, best.difference > 0, rivals, *times)
+        times = int(time[oldest]), int(time[best.window - 1]), int(time[2 * best.window // 3]), self._memory.clock
+        return Suspicion(source, best_target, band, best.difference * best.window, rivals, *times)
 
     def _rivals(self, source: int, target: int, band: int, rose: bool, activities: int) -> tuple[int, ...]:
         near = np.abs(np.arange(len(UPPER)) - band) <= 2

@@ -16,6 +16,7 @@ UPPER = 60 * SECOND * 4 ** np.arange(BANDS)
 LOWER = np.append(0, UPPER[1:] // 16)
 LANES = 64  # targets share a lane of the running counts when their codes are equal modulo this
 _HOUR = 3600 * SECOND
+_OLD = 54  # hours
 _FIRST_LONG_BAND = 6
 _MEMORY = 1 - 1 / 256  # of the running residuals, per trial
 _LOOK_EVERY = 16
@@ -40,16 +41,22 @@ SERIES = np.dtype([("trials", np.int64), ("sums", np.float32, (3, LANES))])  # r
 
 
 @compiled
-def stratum_of(event: np.void, band: int) -> int:
-    """A key shared by trials that should turn out alike: by the case's age and path, and the calendar."""
-    age, step, age_class = event["time"] - event["born"], _HOUR, 0
-    while age >= step and age_class < 15:
-        step, age_class = 3 * step, age_class + 1
-    hours = event["time"] // _HOUR
-    weekday = (hours // 24 + 3) % 7
-    calendar = weekday if band >= _FIRST_LONG_BAND else hours % 24 + 24 * (weekday >= 5)
-    path = (np.int64(event["opener"]) * 8192 + event["previous"] + 1) * 4096 + event["activity"]
-    return ((path * 16 + age_class) * 256 + calendar) * 16 + band + 1
+def _strata_of(event: np.void, band: int) -> tuple[int, int]:
+    """Keys shared by trials that should turn out alike: by the case's path and age, and the calendar.
+
+    The coarse key knows the hour and the weekend. The fine one knows the weekday, and more exact ages.
+    """
+    hours = (event["time"] - event["born"]) / _HOUR
+    if hours < _OLD:
+        age = 4 * ((hours >= 1) + (hours >= 3) + (hours >= 9) + (hours >= 27))
+    else:  # when arrivals slow down, every case in flight grows older at once
+        age = min(20 + int(20 * np.log(np.float32(hours / _OLD))), 255)
+    hour, weekday = event["time"] // _HOUR % 24, (event["time"] // (24 * _HOUR) + 3) % 7
+    coarse, fine = hour + 24 * (weekday >= 5), hour // 3 + 8 * weekday
+    if band >= _FIRST_LONG_BAND:
+        coarse = fine = weekday
+    path = ((np.int64(event["opener"]) * 8192 + event["previous"] + 1) * 4096 + event["activity"]) * 16 + band + 1
+    return (path * 256 + age // 4) * 64 + coarse, (path * 256 + age) * 64 + fine
 
 
 @compiled
@@ -136,7 +143,7 @@ def _close_trial(events: np.ndarray, row: int, band: int, hits: np.ndarray) -> N
 @compiled
 def _counts(event: np.void, band: int, strata: np.ndarray, renewed: np.ndarray) -> np.ndarray:
     """The stratum's hits and trials by lane, less those from before the lane's reference was renewed."""
-    key = stratum_of(event, band)
+    key = _strata_of(event, band)[0]
     mixed = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
     stratum = strata[mixed % np.uint64(len(strata))]
     counts = stratum["counts"]
@@ -172,11 +179,11 @@ def _score(hits: np.ndarray, counts: np.ndarray, sums: np.ndarray) -> None:
 
 @compiled
 def outcomes(events: np.ndarray, rows: np.ndarray, band: int, lane: int) -> np.ndarray:
-    """For the events at `rows`: the time, case, stratum and hits of the trials that they opened.
+    """For the events at `rows`: the time, case, two strata and hits of the trials that they opened.
 
     Bit k of the hits is set when the activity with the code `k * LANES + lane` occurred.
     """
-    trials, count = np.empty((4, len(rows)), np.int64), 0
+    trials, count = np.empty((5, len(rows)), np.int64), 0
     for row in rows:
         opened, later, hits = events[row], events[row]["following"], 0
         if opened["covered"] >> band & 1:
@@ -187,6 +194,7 @@ def outcomes(events: np.ndarray, rows: np.ndarray, band: int, lane: int) -> np.n
                 hits |= 1 << (activity // LANES)
             later = events[later]["following"]
         trials[0, count], trials[1, count] = opened["time"], opened["case"]
-        trials[2, count], trials[3, count] = stratum_of(opened, band), hits
+        trials[2, count], trials[3, count] = _strata_of(opened, band)
+        trials[4, count] = hits
         count += 1
     return trials[:, :count]

@@ -12,6 +12,7 @@ from streamer.independence.fit import Fit, invert
 from streamer.independence.histories import Floats
 
 _IDENTIFIED = 1e-4  # the least share of a direction's information that the background must leave
+_PRIOR_EVENTS = 10.0
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,17 @@ def one_step(null: Fit, added: Terms) -> Estimate:
     return Estimate(bread @ (whitened @ null.residuals), bread @ _meat_root(whitened, null))
 
 
-def at_optimum(full: Fit) -> Estimate:
-    """All the coefficients of a fit, with their sandwich covariance."""
-    information = (full.terms.x * full.weights) @ full.terms.x.T
-    directions = _identified(information, information)
-    meat = information @ directions @ _meat_root(directions.T @ full.terms.x, full)
-    return Estimate(full.coefficients, full.inverse @ meat)
+def at_optimum(full: Fit, count: int) -> Estimate:
+    """The last `count` coefficients of a fit, with their sandwich covariance.
+
+    It is widened by what the penalty may have bent, so that bands are wide where there are no data.
+    """
+    influence = full.inverse[-count:] @ full.terms.x
+    covariance = (influence * full.weights) @ influence.T
+    directions = _identified(covariance, covariance)
+    sandwich = covariance @ directions @ _meat_root(directions.T @ influence, full)
+    bent = full.inverse[-count:] @ full.terms.penalty @ full.inverse[:, -count:]
+    return Estimate(full.coefficients[-count:], np.hstack([sandwich, bent @ _identified(bent, bent)]))
 
 
 def wald(estimate: Estimate, grid: Floats) -> Wald:
@@ -79,16 +85,19 @@ def _identified(information: Floats, total: Floats) -> Floats:
 
 
 def _meat_root(whitened: Floats, model: Fit) -> Floats:
-    """A root of the score's covariance: in each direction, the larger of the model's and the observed one.
+    """A root of the score's covariance, as observed and clustered by case.
 
-    The observed one, clustered by case, holds when the model is wrong, but it is far too small where
-    events were due and by chance none came.
+    That holds when the model is wrong, but it is far too small where few events were due and by chance
+    none came. So where it is below what the model expects, it is believed only as events accumulate.
     """
-    expected_share = np.clip(model.intensity / model.variance, 0.05, 1.0)
-    expected = np.linalg.cholesky((whitened * (model.weights * expected_share)) @ whitened.T)
-    scores = whitened * model.residuals
+    due = model.weights * np.clip(model.intensity / model.variance, 0.02, 1.0)
+    expected = np.linalg.cholesky((whitened * due) @ whitened.T)
+    standard = np.linalg.inv(expected) @ whitened
+    scores = standard * model.residuals
     if model.response.clusters is not None:
         scores = np.add.reduceat(scores, model.response.clusters, axis=1)
-    relative = np.linalg.inv(expected) @ scores
-    ratios, axes = np.linalg.eigh(relative @ relative.T)
-    return expected @ axes * np.sqrt(np.maximum(ratios, 1.0))
+    ratios, axes = np.linalg.eigh(scores @ scores.T)
+    squares = np.square(axes.T @ standard)
+    events = np.minimum(1 / (np.square(squares) @ (due / model.variance)), scores.shape[1])
+    believed = (events * ratios + _PRIOR_EVENTS) / (events + _PRIOR_EVENTS)
+    return expected @ axes * np.sqrt(np.maximum(ratios, believed))
