@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamer.events.batch import SECOND, Events, Kind
+from streamer.text import DAY, HOUR, MINUTE
 
-MINUTE, HOUR, DAY, WEEK = 60.0, 3600.0, 86400.0, 604800.0
+WEEK = 7 * DAY
 OPENS, WORKDAY = 8 * HOUR, 9 * HOUR
 FIRST_MONDAY = 4 * DAY  # 5 January 1970
 USUAL_START = datetime(2025, 1, 6, tzinfo=UTC).timestamp()
