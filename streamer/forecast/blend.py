@@ -65,35 +65,39 @@ class Blend:
                 chances[index, top] = 0
             self._waits[model, entries] = part.wait[rows][:, SCORED]
 
-    def fit(self, outcomes: Outcomes) -> None:
-        known = outcomes.weight.sum() / (outcomes.weight.sum() + TRUST)
+    def fit(self, outcomes: Outcomes, weight: NDArray[np.float64]) -> None:
+        """`weight` says how much each entry's outcome counts."""
+        known, came = weight.sum() / (weight.sum() + TRUST), np.flatnonzero(outcomes.came)
 
         def settle(fitted: NDArray[Any], first: list[float]) -> list[float]:
             weights = known * fitted + (1 - known) * np.array(first) + FLOOR / len(first)
             return list(map(float, weights / weights.sum()))
 
         self.weights = Weights(
-            settle(self._fit_activity(outcomes), self._first.activity),
-            settle(self._fit_time(outcomes), self._first.time),
+            settle(self._fit_activity(came, outcomes.next[came], weight[came]), self._first.activity),
+            settle(self._fit_time(came, outcomes.wait[came], weight[came]), self._first.time),
         )
 
-    def _fit_activity(self, outcomes: Outcomes) -> NDArray[np.float64]:
+    def _fit_activity(
+        self, entries: NDArray[Any], came: NDArray[Any], weight: NDArray[Any]
+    ) -> NDArray[np.float64]:
         """The weights under which what happened is likeliest, by EM from the last ones."""
-        chances = self._chances[:, outcomes.entry]
-        hit = (chances * (self._codes[:, outcomes.entry] == outcomes.next[:, None])).sum(axis=2)
+        chances = self._chances[:, entries]
+        hit = (chances * (self._codes[:, entries] == came[:, None])).sum(axis=2)
         rest = (1 - chances.sum(axis=2)) / max(self._activities - KEPT, 1)
         likelihood = np.where(hit > 0, hit, rest).clip(1e-4) * 1.0
         weights = np.array(self.weights.activity)
         for _ in range(ROUNDS):
-            weights = weights * (likelihood @ (outcomes.weight / (weights @ likelihood)))
+            weights = weights * (likelihood @ (weight / (weights @ likelihood)))
             weights /= weights.sum()
         return weights
 
-    def _fit_time(self, outcomes: Outcomes) -> NDArray[np.float64]:
-        """By quantile loss on the root of the wait, over forecasts old enough for a slow outcome to show."""
-        waits = self._waits[:, outcomes.entry]
-        weight = outcomes.weight * (outcomes.age >= waits[:, :, -1].max(axis=0))
-        error = np.sqrt(outcomes.wait)[:, None] - np.sqrt(waits)
+    def _fit_time(
+        self, entries: NDArray[Any], came: NDArray[Any], weight: NDArray[Any]
+    ) -> NDArray[np.float64]:
+        """By quantile loss on the root of the wait."""
+        waits = self._waits[:, entries]
+        error = np.sqrt(came)[:, None] - np.sqrt(waits)
         levels = np.array([0.1, 0.5, 0.9])
         loss = np.maximum(levels * error, (levels - 1) * error).sum(axis=2) @ weight + 1e-9
         weights = np.exp(-SHARPNESS * (loss / loss.min() - 1))

@@ -12,21 +12,19 @@ from streamer.forecast.sequences import Sequences
 
 SIZE = 8192
 THINNEST = 1 / 16  # the share of forecasts entered on a long stream, unless waits are long too
-HALF_LIFE = 2048  # outcomes
-ENTRY = np.dtype(
-    [("case", np.int64), ("time", np.int64), ("wait", np.float64), ("settled", np.int64), ("next", np.int64)]
-)
+HALF_LIFE = 2048  # entries, once the stream is long enough
+WAITING = -1
+ENTRY = np.dtype([("case", np.int64), ("time", np.int64), ("wait", np.float64), ("next", np.int64)])
 
 
 @dataclass(frozen=True)
 class Outcomes:
-    """The entries whose next event has come."""
+    """One row per entry in use."""
 
-    entry: NDArray[np.int64]
-    next: NDArray[np.int64]
-    wait: NDArray[np.float64]
-    age: NDArray[np.float64]  # seconds since the forecast: a longer wait could not be here yet
-    weight: NDArray[np.float64]  # 1 for the newest
+    came: NDArray[np.bool_]  # whether the next event has
+    next: NDArray[np.int64]  # its activity
+    wait: NDArray[np.float64]  # seconds until it came, or else so far
+    weight: NDArray[np.float64]  # 1 for the newest forecast
 
 
 class Ledger:
@@ -37,16 +35,15 @@ class Ledger:
 
     def __init__(self) -> None:
         self._ring = np.zeros(SIZE, ENTRY)
-        self._entry_of_case = np.zeros(0, np.int16)
+        self._entry_of_case = np.zeros(0, np.int16)  # from 1
         self._counts = np.zeros(2, np.int64)  # entered, settled
         self._random = np.random.default_rng(0)
         self._share, self._seen, self._due, self._now = 1.0, 0, 32, NO_TIME
 
     def enter(self, sequences: Sequences) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Settle earlier entries and make new ones. Gives the rows that were entered and their entries."""
-        if (needed := int(sequences.case.max()) + 1) > len(self._entry_of_case):
-            self._entry_of_case = np.append(self._entry_of_case, np.zeros(max(needed // 4, 1024), np.int16))
-            self._entry_of_case = np.pad(self._entry_of_case, (0, max(needed - len(self._entry_of_case), 0)))
+        if (missing := int(sequences.case.max()) + 1 - len(self._entry_of_case)) > 0:
+            self._entry_of_case = np.pad(self._entry_of_case, (0, missing + len(self._entry_of_case) // 4))
         rows = sequences.rows
         chosen = self._random.random(len(rows)) < self._share
         first = int(self._counts[0])
@@ -63,23 +60,22 @@ class Ledger:
         settled = int(self._counts[1])
         if settled < self._due:
             return None
-        self._due = settled + int(np.clip(settled // 8, 32, HALF_LIFE // 4))
-        entry = np.flatnonzero(self._ring["settled"])
-        if not len(entry):
+        self._due = settled + int(np.clip(settled // 8, 32, HALF_LIFE // 2))
+        ring = self._ring[: self._counts[0]]
+        came = ring["next"] != WAITING
+        if not came.any():
             return None
-        done = self._ring[entry]
-        age = np.maximum((self._now - done["time"]) / SECOND, done["wait"])
-        self._set_share(done["wait"], age.max())
-        half_life = min(HALF_LIFE, max(settled / 4, 128))
-        return Outcomes(
-            entry, done["next"], done["wait"], age, 0.5 ** ((settled - done["settled"]) / half_life)
-        )
+        age = np.maximum((self._now - ring["time"]) / SECOND, ring["wait"] * came)
+        self._set_share(ring["wait"][came], age.max())
+        later = (self._counts[0] - 1 - np.arange(len(ring))) % SIZE
+        weight = 0.5 ** (later / np.clip(self._counts[0] / 6, 128, HALF_LIFE))
+        return Outcomes(came, ring["next"], np.where(came, ring["wait"], age), weight)
 
     def _set_share(self, waits: NDArray[np.float64], span: float) -> None:
         """Enter fewer as the stream grows, and fewer still while slow outcomes would miss their entries."""
         widest = max(2 * SIZE / self._seen, THINNEST)
         cramped = self._counts[0] > SIZE and np.mean(waits > span / 4) > 0.03
-        self._share = min(max(self._share * (0.9 if cramped else 1.05), SIZE / self._seen), widest, 1.0)
+        self._share = min(max(self._share * (0.8 if cramped else 1.1), SIZE / self._seen), widest, 1.0)
 
 
 @compiled
@@ -100,14 +96,14 @@ def _enter(
         for event in range(offsets[run + 1] - asked[run], offsets[run + 1]):
             if fresh[run] and entry_of_case[case[run]] > 0 and event > offsets[run]:
                 entry = ring[entry_of_case[case[run]] - 1]
-                if entry.case == case[run] and entry.time == time[event - 1] and entry.settled == 0:
+                if entry.case == case[run] and entry.time == time[event - 1] and entry.next == WAITING:
                     counts[1] += 1
-                    entry.settled, entry.next = counts[1], activity[event]
+                    entry.next = activity[event]
                     entry.wait = (time[event] - entry.time) / SECOND
             entry_of_case[case[run]] = 0
             if chosen[row]:
                 entry = ring[counts[0] % SIZE]
-                entry.case, entry.time, entry.settled = case[run], time[event], 0
+                entry.case, entry.time, entry.next = case[run], time[event], WAITING
                 entry_of_case[case[run]] = counts[0] % SIZE + 1
                 counts[0] += 1
             row += 1

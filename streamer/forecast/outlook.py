@@ -78,7 +78,7 @@ class Outlook:
     def forecast(
         self, sequences: Sequences, closed: NDArray[np.bool_], deadline: NDArray[np.int64] | None = None
     ) -> View:
-        """Forecast after each asked event. `closed` and `deadline` (a time, or NO_TIME) have a row for each."""
+        """`closed` and `deadline` (a time, or NO_TIME) have a row for each asked event."""
         parts = [forecaster.forecast(sequences) for forecaster in self.forecasters]
         blended = self._blend.apply(parts)
         prediction = self._calibration.apply(blended)
@@ -139,13 +139,13 @@ class Outlook:
         blending = len(view.parts) > 1
         rows, entries = self._ledger.enter(view.sequences)
         if len(rows):
-            self._calibration.note(view.blended, rows, entries)
+            self._calibration.note(view.blended, view.p_end, rows, entries)
             if blending:
                 self._blend.note(view.parts, rows, entries)
         if outcomes := self._ledger.review():
-            self._calibration.fit(outcomes)
+            weight = self._calibration.fit(outcomes)
             if blending:
-                self._blend.fit(outcomes)
+                self._blend.fit(outcomes, weight)
 
     def _time_left(
         self,

@@ -30,7 +30,8 @@ class History:
             checksums = np.array([zlib.crc32(ascii(name).encode()) + 1 for name in new], np.uint64)
             self._hashes = np.append(self._hashes, checksums * checksums * _MIX)
         traits = np.zeros((len(sequences.rows), 4), np.uint64)
-        _describe(sequences.offsets, sequences.asked, sequences.activity, self._hashes, traits)
+        seen_in = np.full(len(self._hashes), -1)  # the last run that held each activity
+        _describe(sequences.offsets, sequences.asked, sequences.activity, self._hashes, seen_in, traits)
         return traits
 
 
@@ -44,7 +45,9 @@ class Tree:
 
     def find(self, traits: NDArray[np.uint64]) -> NDArray[np.int32]:
         """The smallest known group of each row."""
-        return _descend(traits, self.columns, self.keys, self.groups)
+        found = np.zeros(len(traits), np.int32)
+        _descend(traits, self.columns, self.keys, self.groups, found)
+        return found
 
 
 @dataclass(frozen=True)
@@ -54,29 +57,53 @@ class Grouping:
     tree: Tree
     parent: NDArray[np.int32]  # per group; a parent comes before its children
     leaf: NDArray[np.int32]  # per row
+    levels: list[int]  # where each level's groups begin, and the last end
 
     @classmethod
     def grow(cls, traits: NDArray[np.uint64], columns: list[int], smallest: int) -> Grouping:
         """Below the first level, groups of fewer than `smallest` rows are not made."""
-        order = np.array(columns)
-        keys, groups, parent, leaf = _grow(traits, order, smallest)
-        return cls(Tree(order, keys, groups), parent, leaf)
+        most = len(traits) * len(columns) + 1
+        leaf, parent, key_of = (
+            np.zeros(len(traits), np.int32),
+            np.zeros(most, np.int32),
+            np.zeros(most, np.uint64),
+        )
+        levels = [0, 1]
+        for column in columns:
+            rows, least = np.flatnonzero(leaf >= levels[-2]), smallest if levels[-2] else 1
+            table = _empty_table(len(rows))
+            levels.append(_split(traits[:, column], rows, leaf, least, *table, parent, key_of, levels[-1]))
+        table = _empty_table(levels[-1])
+        _file(key_of[: levels[-1]], *table)
+        return cls(Tree(np.array(columns), *table), parent[: levels[-1]], leaf, levels)
 
     def __len__(self) -> int:
         return len(self.parent)
 
-    def rates(self, hits: NDArray[Any], trials: NDArray[Any], prior: Any, trust: float) -> NDArray[Any]:
+    def rates(self, hits: NDArray[Any], trials: NDArray[Any], prior: float, trust: float) -> NDArray[Any]:
         """Hits per trial, from [groups, k] counts of rows by their leaf.
 
         A group starts from `trust` trials at its parent's rate. The top two levels start from one.
         """
-        start = np.full(hits.shape[1], prior, float)
-        return _rates(self.parent, hits.astype(float), trials.astype(float), start, trust)
+        counts = np.concatenate([hits, trials], axis=1, dtype=float)
+        _add_up(self.parent, counts)
+        hits, trials = np.hsplit(counts, 2)
+        rates = np.full(hits.shape, prior, float)
+        for level, groups in enumerate(map(slice, self.levels, self.levels[1:])):
+            weight = trust if level > 1 else 1.0
+            rates[groups] = (hits[groups] + weight * rates[self.parent[groups]]) / (trials[groups] + weight)
+        return rates
 
 
 @compiled
-def _describe(offsets: Any, asked: Any, activity: Any, hashes: Any, traits: Any) -> None:
-    seen_in = np.full(len(hashes), -1)
+def _add_up(parent: Any, counts: Any) -> None:
+    for group in range(len(parent) - 1, 0, -1):
+        for k in range(counts.shape[1]):
+            counts[parent[group], k] += counts[group, k]
+
+
+@compiled
+def _describe(offsets: Any, asked: Any, activity: Any, hashes: Any, seen_in: Any, traits: Any) -> None:
     row = 0
     for run in range(len(asked)):
         seen = previous = before_previous = np.uint64(0)
@@ -108,64 +135,50 @@ def _key(group: Any, trait: Any) -> Any:
 
 
 @compiled
-def _descend(traits: Any, columns: Any, keys: Any, groups: Any) -> Any:
-    found = np.zeros(len(traits), np.int32)
+def _descend(traits: Any, columns: Any, keys: Any, groups: Any, found: Any) -> None:
     for row in range(len(traits)):
         for column in columns:
             slot = _probe(keys, _key(found[row], traits[row, column]))
             if keys[slot] == 0:
                 break
             found[row] = groups[slot]
-    return found
 
 
 @compiled
-def _table_size(entries: int) -> int:
-    size = 2
-    while size < 2 * entries:
-        size *= 2
-    return size
+def _split(
+    trait: Any,
+    rows: Any,
+    leaf: Any,
+    smallest: int,
+    keys: Any,
+    members: Any,
+    parent: Any,
+    key_of: Any,
+    count: int,
+) -> int:
+    """Move `rows` into new groups, numbered from `count`. A made group's `members` is minus its number."""
+    for row in rows:
+        key = _key(leaf[row], trait[row])
+        slot = _probe(keys, key)
+        keys[slot] = key
+        members[slot] += 1
+    for row in rows:
+        slot = _probe(keys, _key(leaf[row], trait[row]))
+        if members[slot] >= smallest:
+            members[slot], parent[count], key_of[count] = -count, leaf[row], keys[slot]
+            count += 1
+        if members[slot] < 0:
+            leaf[row] = -members[slot]
+    return count
 
 
 @compiled
-def _grow(traits: Any, columns: Any, smallest: int) -> tuple[Any, Any, Any, Any]:
-    rows, size = len(traits), _table_size(len(traits))
-    leaf, slots = np.zeros(rows, np.int32), np.zeros(rows, np.int32)
-    parent, key_of = np.zeros(rows * len(columns) + 1, np.int32), np.zeros(rows * len(columns) + 1, np.uint64)
-    count, level_start = 1, 0
-    for column in columns:
-        keys, members, made = np.zeros(size, np.uint64), np.zeros(size, np.int32), np.zeros(size, np.int32)
-        for row in range(rows):
-            if leaf[row] >= level_start:
-                key = _key(leaf[row], traits[row, column])
-                slots[row] = _probe(keys, key)
-                keys[slots[row]] = key
-                members[slots[row]] += 1
-        next_start = count
-        for row in range(rows):
-            slot = slots[row]
-            if leaf[row] >= level_start and (members[slot] >= smallest or level_start == 0):
-                if made[slot] == 0:
-                    made[slot], parent[count], key_of[count] = count, leaf[row], keys[slot]
-                    count += 1
-                leaf[row] = made[slot]
-        level_start = next_start
-    keys, groups = np.zeros(_table_size(count), np.uint64), np.zeros(_table_size(count), np.int32)
-    for group in range(1, count):
+def _file(key_of: Any, keys: Any, groups: Any) -> None:
+    for group in range(1, len(key_of)):
         slot = _probe(keys, key_of[group])
         keys[slot], groups[slot] = key_of[group], group
-    return keys, groups, parent[:count], leaf
 
 
-@compiled
-def _rates(parent: Any, hits: Any, trials: Any, prior: Any, trust: float) -> Any:
-    for group in range(len(parent) - 1, 0, -1):
-        for k in range(len(prior)):
-            hits[parent[group], k] += hits[group, k]
-            trials[parent[group], k] += trials[group, k]
-    for group in range(len(parent)):
-        weight = trust if parent[group] > 0 else 1.0
-        for k in range(len(prior)):
-            start = hits[parent[group], k] if group > 0 else prior[k]
-            hits[group, k] = (hits[group, k] + weight * start) / (trials[group, k] + weight)
-    return hits
+def _empty_table(entries: int) -> tuple[NDArray[np.uint64], NDArray[np.int32]]:
+    size = 2 << entries.bit_length()
+    return np.zeros(size, np.uint64), np.zeros(size, np.int32)

@@ -37,16 +37,19 @@ class EndingsLearner:
         self._events += events
         if self._events < self._due:
             return
-        self._due = self._events + int(np.clip(self._events * GROWTH, SHORTEST_PAUSE, LONGEST_PAUSE))
         cases = sample(SAMPLE_EVENTS)
+        pause = int(np.clip(self._events * GROWTH, SHORTEST_PAUSE, LONGEST_PAUSE))
+        # One endless case makes a sample of any size, and the work per event must stay flat.
+        self._due = self._events + max(pause, len(cases.sequences.time) - 2 * SAMPLE_EVENTS)
         if not len(cases):
             return
         if self._retired:
             self._merge_retired(min(cases.share / self._share, 1.0))
             cases = Cases.concat([cases, *self._retired])
         self._share = cases.share
-        fitted = Endings.fit(replace(cases, since=self._since), self._vocabulary, remaining=self._remaining)
-        if fitted.chance is not None and (not self._inherited or self._surpasses(fitted, cases)):
+        cases, seen = replace(cases, since=self._since), self.endings.chance is not None
+        fitted = Endings.fit(cases, self._vocabulary, remaining=self._remaining, seen=seen)
+        if not self._inherited or (fitted.ended and self._surpasses(fitted, cases)):
             self.endings, self._inherited = fitted, False
 
     def retire(self, cases: Cases) -> None:

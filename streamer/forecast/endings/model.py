@@ -37,14 +37,17 @@ class Endings:
     duration: float = 0.0  # seconds within which nine in ten of those had
 
     @classmethod
-    def fit(cls, cases: Cases, vocabulary: Vocabulary, *, remaining: bool = True) -> Endings:
+    def fit(
+        cls, cases: Cases, vocabulary: Vocabulary, *, remaining: bool = True, seen: bool = False
+    ) -> Endings:
+        """Empty if the cases show no ends, unless some have been `seen` before."""
         if not len(cases):
             return cls()
         traits = History(vocabulary).traits(cases.sequences.windows())
         weight = _recency(cases)
         chance, ended = fit_chance(cases, traits, weight)
         if np.count_nonzero(ended > 0.5) < SILENT_ENDS and np.all(cases.closed == Kind.EVENT):
-            return cls()
+            return cls(chance if seen else None)
         over = ended > PRESUMED
         duration = np.quantile((cases.last_time - cases.sequences.started)[over], 0.9) / SECOND
         rest = fit_remaining(cases, traits, weight, over) if remaining else None

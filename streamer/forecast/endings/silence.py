@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from streamer.events.batch import SECOND, Kind
 from streamer.forecast.cases import Cases
 from streamer.forecast.endings.survival import LifeTable
-from streamer.forecast.waits import BINS, EDGES
+from streamer.forecast.waits import EDGES
 
-# A length of silence counts as watched while so many spells, and such a share of them, have had time to reach it.
+# A length of silence is watched while so many spells, and such a share of them, have had time to reach it.
 WITNESSES, COVERAGE = 2.0, 0.2
+FEWEST_WAITS = 10
 LATE_BINS = 4  # the last watched bins, which span a factor of 5
 MOMENTUM = 0.6  # the hazard still to come, as a multiple of that in the late bins
 UNDECLARED = 3.0  # where ends are declared, an ending's silence must last this many times the longest case
@@ -39,6 +40,8 @@ def weigh_silence(cases: Cases) -> Silence:
     slower = at_risk[:, 0] @ (quiet - level[:, None]) / max(at_risk[:, 0] @ (1 - level), 1)
     odds = level / (2.1 - 2 * level)  # an activity that is hardly ever followed is the likelier ending
     ends = level * odds / (odds + slower[watched] + 1e-12)
+    if table.happened.sum() < max(FEWEST_WAITS, len(cases) / 10):
+        ends[:] = 0  # a silence means nothing until there are waits to hold it against
     declared = cases.closed != Kind.EVENT
     last = activity[cases.sequences.offsets[1:] - 1]
     if declared.any() and declared.sum() >= 0.1 * ends[last[~declared]].sum():
@@ -68,7 +71,7 @@ def _waits(cases: Cases, activity: NDArray[Any]) -> LifeTable:
 
 
 def _curves(happened: NDArray[Any], at_risk: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """Per row: the share still silent after each bin, the last watched bin, and where that share is heading."""
+    """Per row: the share still silent after each bin, the last watched bin, and where that share heads."""
     hazard = happened / (at_risk + 0.5)
     before = np.cumprod(np.column_stack([np.ones(len(hazard)), 1 - hazard[:, :-1]]), axis=1)
     coverage = at_risk / np.maximum(COVERAGE * at_risk[:, :1] * before, WITNESSES)

@@ -1,0 +1,162 @@
+"""Calibration, endings, the blend, remaining time and the cost of a horizon, on the real evaluation logs.
+
+python -m benchmarks.outlook [--dtpp FOLDER] [stream] [blend] [time-left] [cost]
+
+FOLDER holds a DTPP for each log, under the log's name, fitted on its oldest 85% of cases. Any that is
+missing is trained, and saved there.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import time
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from streamer.engine.core import EngineCore
+from streamer.engine.options import EngineOptions
+from streamer.events.batch import Events
+from streamer.events.log import read_events
+from streamer.forecast.fep.model import pretrained
+from streamer.forecast.folder import load_model, model_of, write_folder
+from streamer.forecast.protocol import Model
+from streamer.workflows.engines import run_through
+from streamer.workflows.evaluation.scoring import QUANTILES, Scored, score
+from streamer.workflows.evaluation.split import newest
+from streamer.workflows.evaluation.truth import Truth
+from streamer.workflows.fit import fit_folders
+from streamer.workflows.settings.fit import TrainingSettings
+
+Row = dict[str, float]
+TIMED_EVENTS, REPEATS = 12_000, 3
+
+
+class Log:
+    def __init__(self, path: Path, dtpp_folder: Path | None) -> None:
+        self.name, self.events = path.stem, read_events(path)
+        self.test = newest(self.events)
+        self._dtpp_folder = dtpp_folder
+        self.truth = Truth.of(self.events)
+        self.deadline = float(np.median(self.truth.remaining[self.truth.cases.offsets[:-1]]))
+
+    @cached_property
+    def fep(self) -> Model:
+        return model_of(fit_folders(["fep"], self.events[~self.test], TrainingSettings())["fep"])
+
+    @cached_property
+    def dtpp(self) -> Model:
+        place = self._dtpp_folder / self.name if self._dtpp_folder else None
+        if place and place.exists():
+            return load_model(place)
+        folder = fit_folders(["dtpp"], self.events[~self.test], TrainingSettings())["dtpp"]
+        if place:
+            write_folder(place, folder.kind, folder.config, folder.files)
+        return model_of(folder)
+
+    @cached_property
+    def streamed(self) -> Scored:
+        """The default model, started empty, on every event."""
+        return score([pretrained()], self.events, frozen=False, remaining=True, deadline=self.deadline)
+
+    @cached_property
+    def frozen(self) -> Scored:
+        return score([self.fep], self.events, self.test, remaining=True, deadline=self.deadline)
+
+    def median_by_activity_mae(self, scored: Scored) -> float:
+        """The baseline for the remaining time, from the older cases, on the rows that have a forecast."""
+        table = pl.DataFrame({"activity": self.truth.cases.activity, "remaining": self.truth.remaining})
+        table = table.with_columns(older=pl.when(pl.Series(~self.test[self.truth.row])).then("remaining"))
+        older = pl.col("older").median()
+        error = table.select((older.over("activity").fill_null(older) - pl.col("remaining")).abs())
+        return float(
+            error.to_series().to_numpy()[scored.at[np.isfinite(scored.answers.remaining[:, 1])]].mean()
+        )
+
+
+def stream(log: Log) -> Row:
+    scores = log.streamed.summary()
+    below = {f"below {name}": scores["below"][name] for name in QUANTILES}
+    return {"calibration error": scores["calibration_error"], **below, "p_end skill": scores["p_end_skill"]}
+
+
+def blend(log: Log) -> Row:
+    entrants = {
+        "FEP": log.frozen,
+        "DTPP": score([log.dtpp], log.events, log.test),
+        "blend": score([log.fep, log.dtpp], log.events, log.test),
+    }
+    accuracy = {f"{name} accuracy": each.transitions.correct.mean() for name, each in entrants.items()}
+    return accuracy | {f"{name} NMAE": each.transitions.nmae() for name, each in entrants.items()}
+
+
+def time_left(log: Log) -> Row:
+    row = {}
+    for name, scored in {
+        "frozen": log.frozen,
+        "learning": log.streamed.only(log.test[log.truth.row]),
+    }.items():
+        scores = scored.summary()
+        row[f"{name}: MAE / baseline's"] = scores["remaining_mae"] / log.median_by_activity_mae(scored)
+        row[f"{name}: p_late error"] = scores["p_late_calibration_error"]
+    return row
+
+
+def cost(log: Log) -> Row:
+    events = log.events[log.test][:TIMED_EVENTS]
+    row = {}
+    for name, model in {"FEP": log.fep, "DTPP": log.dtpp}.items():
+        plain, ahead = (min(seconds(model, events, horizon) for _ in range(REPEATS)) for horizon in (0, 10))
+        row |= {
+            f"{name}, µs an event": plain / len(events) * 1e6,
+            f"{name}, horizon 10 / plain": ahead / plain,
+        }
+    return row
+
+
+def seconds(model: Model, events: Events, horizon: int) -> float:
+    core = EngineCore([model], EngineOptions(frozen=True, durable=False, horizon=horizon))
+    start = time.process_time()
+    for _ in run_through(core, events):
+        pass
+    return time.process_time() - start
+
+
+def show(title: str, rows: Iterable[tuple[str, Row]]) -> None:
+    table = dict(rows)
+    columns = list(next(iter(table.values())))
+    table["mean"] = {column: float(np.mean([row[column] for row in table.values()])) for column in columns}
+    print(f"\n## {title}\n\n| log | {' | '.join(columns)} |\n|---|{'---|' * len(columns)}")
+    for name, row in table.items():
+        print(f"| {name} | {' | '.join(f'{value:.3f}' for value in row.values())} |", flush=True)
+
+
+PARTS = {
+    "stream": ("The default model, learning from the stream: every event", stream),
+    "blend": ("Frozen: the newest 15% of cases", blend),
+    "time-left": ("Remaining time and p_late: the newest 15% of cases", time_left),
+    "cost": ("CPU time of the frozen engine", cost),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--dtpp", type=Path, metavar="FOLDER")
+    arguments = parser.parse_args()
+    if "STREAMER_DATA" not in os.environ:
+        print("Skipped: set STREAMER_DATA to the folder of real event logs.")
+        return
+    paths = sorted(Path(os.environ["STREAMER_DATA"]).glob("eval/*.parquet"))
+    logs = [Log(path, arguments.dtpp) for path in paths]
+    for part in arguments.parts or PARTS:
+        title, measure = PARTS[part]
+        show(title, ((log.name, measure(log)) for log in logs))
+
+
+if __name__ == "__main__":
+    main()

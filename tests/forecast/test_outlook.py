@@ -1,0 +1,130 @@
+from dataclasses import fields, replace
+
+import msgspec
+import numpy as np
+import pytest
+
+from streamer.engine.core import EngineCore
+from streamer.engine.forecasts import NONE
+from streamer.engine.options import EngineOptions
+from streamer.errors import StreamerError
+from streamer.events.batch import SECOND, Events
+from streamer.events.simulate import order_to_cash
+from streamer.forecast import ngram
+from streamer.forecast.folder import model_of
+from streamer.text import DAY, HOUR
+from streamer.workflows.engines import run_through
+from streamer.workflows.evaluation.scoring import score
+from streamer.workflows.fit import fit_folders
+from streamer.workflows.settings.fit import TrainingSettings
+from tests.support.outlooks import Stubborn, walks
+
+LOOP = {"A": [("A", 0.8, HOUR), ("B", 0.1, HOUR)], "B": [("A", 0.8, HOUR), ("B", 0.1, HOUR)]}
+KNOWS_WHAT = Stubborn({"A": 0.89, "B": 0.11}, 30 * HOUR, "what@1")
+KNOWS_WHEN = Stubborn({"A": 0.1, "B": 0.9}, HOUR, "when@1")
+PROBE = Events.of(["probe"], ["A"], [200 * DAY * SECOND])
+
+
+def engine(models, events=None, snapshot=b"", **options):
+    core = EngineCore(models, EngineOptions(alerts=False, scoring=False, durable=False, **options))
+    core.load_snapshot(snapshot)
+    for _ in run_through(core, events) if events else ():
+        pass
+    return core
+
+
+def answer(core):
+    return core.step(PROBE, None).forecasts.answers
+
+
+def fitted(kinds, events):
+    return [model_of(folder) for folder in fit_folders(kinds, events, TrainingSettings()).values()]
+
+
+def test_weights_follow_the_scores_for_activity_and_time_apart():
+    weights = engine([KNOWS_WHAT, KNOWS_WHEN], walks(LOOP, 300, days=100)).outlook.weights
+    assert weights.activity[0] > 0.9
+    assert weights.time[1] > 0.9
+
+
+def test_weights_move_back_when_the_other_model_becomes_the_better():
+    first = walks(LOOP, 300, days=50)
+    later = walks({"B": [("B", 0.9, HOUR)]}, 1000, days=50, seed=1)
+    events = Events.concat([first, replace(later, time=later.time + 60 * DAY * SECOND)])
+    assert engine([KNOWS_WHAT, KNOWS_WHEN], events).outlook.weights.activity[1] > 0.9
+
+
+def test_a_frozen_blend_is_even():
+    answers = answer(engine([KNOWS_WHAT, KNOWS_WHEN], walks(LOOP, 100, days=100), frozen=True))
+    assert answers.chance[0, :2] == pytest.approx([0.505, 0.495])
+    assert HOUR < answers.wait[0, 1] / np.log(2) < 30 * HOUR
+
+
+def test_a_model_that_has_seen_nothing_is_left_out_of_the_blend():
+    blended, alone = (answer(engine(models)) for models in ([ngram.NGram(), KNOWS_WHAT], [KNOWS_WHAT]))
+    assert (blended.chance == alone.chance).all()
+    assert (blended.wait == alone.wait).all()
+
+
+def test_a_snapshot_carries_endings_to_any_model_and_tuning_only_to_its_own():
+    taught = engine([KNOWS_WHAT, KNOWS_WHEN], walks(LOOP, 300, days=100), remaining=True)
+    snapshot, expected = taught.snapshot(), answer(taught)
+    other = engine([KNOWS_WHEN], snapshot=snapshot, remaining=True)
+    rolled_back = engine([KNOWS_WHAT, KNOWS_WHEN], snapshot=other.snapshot(), remaining=True)
+    swapped, restored = answer(other), answer(rolled_back)
+    assert swapped.p_end == expected.p_end == pytest.approx(0.1, abs=0.04)
+    assert swapped.chance[0, 0] == pytest.approx(0.9)
+    for name in ("chance", "wait", "p_end", "remaining"):
+        np.testing.assert_array_equal(getattr(restored, name), getattr(expected, name))
+
+
+def test_a_newer_snapshot_is_refused():
+    with pytest.raises(StreamerError, match="newer"):
+        engine([KNOWS_WHAT]).outlook.restore(msgspec.msgpack.encode({"format": 2}))
+
+
+def test_a_path_follows_the_process_and_stops_at_its_end():
+    rules = {"A": [("B", 1.0, HOUR)], "B": [("C", 1.0, DAY)], "C": [("D", 1.0, HOUR)]}
+    for declare in ([], ["D"]):
+        models = fitted(["ngram"], walks(rules, 300, days=300, declare=declare))
+        scored = score(models, walks(rules, 1, days=1, declare=declare), horizon=5)
+        names = [
+            [scored.truth.activities[code] for code in path if code != NONE] for path in scored.answers.path
+        ]
+        assert names == [["B", "C", "D"], ["C", "D"], ["D"], []]
+        waits = scored.answers.path_wait[0, :3] / np.log(2)
+        assert waits == pytest.approx([HOUR, DAY, HOUR], rel=0.4)
+
+
+def test_a_path_with_no_end_in_sight_is_as_long_as_the_horizon():
+    assert (answer(engine([KNOWS_WHAT], horizon=7)).path != NONE).sum() == 7
+
+
+@pytest.fixture(scope="module")
+def blend():
+    return fitted(["fep", "ngram"], order_to_cash(300, declare_ends=False))
+
+
+def test_each_step_of_a_path_is_the_forecast_had_the_steps_before_happened(blend):
+    start = order_to_cash(1, seed=1, declare_ends=False)[:2]
+    core = engine(blend, frozen=True, horizon=3)
+    answers = core.step(start, None).forecasts.answers
+    path, waits, time = answers.path[-1], answers.path_wait[-1], start.time[-1]
+    assert (path != NONE).all()
+    for code, wait in zip(path, waits, strict=True):
+        assert (answers.next[-1, 0], answers.wait[-1, 1]) == (code, pytest.approx(wait, rel=0.05))
+        time += int(wait * SECOND)
+        answers = core.step(Events.of(start.case_id[:1], [core.vocabulary.names[code]], [time]), None)
+        answers = answers.forecasts.answers
+
+
+def test_frozen_endings_and_blends_do_not_depend_on_batches():
+    history, events = order_to_cash(200, declare_ends=False), order_to_cash(30, seed=1)
+    models = [*fitted(["ngram"], history), Stubborn(dict.fromkeys(history.activity[:1], 1.0), HOUR)]
+    options = {"horizon": 4, "remaining": True, "deadline": 10 * DAY}
+    whole, split = (score(models, events, max_batch=size, **options).answers for size in (4096, 3))
+    assert np.isfinite(whole.p_late).all()
+    for field in fields(whole):
+        if field.name != "path_wait":
+            np.testing.assert_array_equal(getattr(whole, field.name), getattr(split, field.name))
+    np.testing.assert_array_equal(whole.path_wait[whole.path != NONE], split.path_wait[split.path != NONE])
