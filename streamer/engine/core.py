@@ -150,8 +150,8 @@ class EngineCore:
         self._seen = snapshot.seen
         if self._scoreboard:
             self._scoreboard.baseline.restore(snapshot.baseline)
-        if self._watch and snapshot.alerts and snapshot.model == self.outlook.id:
-            self._watch.load(snapshot.alerts)
+        if self._watch and snapshot.alerts:
+            self._watch.load(snapshot.alerts, same_model=snapshot.model == self.outlook.id)
 
     def cache_use(self) -> CacheUse:
         uses = [forecaster.cache_use() for forecaster in self.outlook.forecasters]

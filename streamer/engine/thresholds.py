@@ -4,14 +4,24 @@ from __future__ import annotations
 
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-BINS, STEP = 1024, 0.04  # of a score, which is a natural logarithm
-ALARMS_TO_TRUST, ALARMS_REMEMBERED = 3, 40
-REFRESH = 64  # scores
+from streamer.events.batch import NO_TIME, SECOND
 
+BINS, STEP = 1024, 0.04  # of a score, which is a natural logarithm
+REFRESH = 64  # scores
+# In scores above the level. Memory grows with the stream, since a young model soon outgrows its errors.
+TO_TRUST, LEAST_MEMORY, MOST_MEMORY = 3, 6, 40
+
+LEAST_SUPPORT, LONG_WAITS, LONG_WAITS_TO_MATURE = 200, 0.01, 3
 TRIALS_TO_PROVE, TRIALS_REMEMBERED, MISSES_TO_PROVE = 30, 150, 0.07
+
+
+class Scores(msgspec.Struct):
+    seen: int
+    counts: list[float]
 
 
 class Threshold:
@@ -19,8 +29,7 @@ class Threshold:
 
     def __init__(self, rate: float, prior: float) -> None:
         self.level = prior
-        self.counts = np.zeros(BINS)
-        self._rate = rate
+        self._rate, self._seen, self._counts = rate, 0, np.zeros(BINS)
         self._waiting: list[NDArray[Any]] = []
         self._unread = 0
 
@@ -29,25 +38,59 @@ class Threshold:
         self._unread += len(scores)
         if self._unread >= REFRESH or len(self._waiting) >= REFRESH:
             bins = np.clip(np.concatenate(self._waiting) / STEP + BINS // 2, 0, BINS - 1).astype(np.int64)
-            fading = np.exp(-len(bins) * self._rate / ALARMS_REMEMBERED)
-            self._waiting, self._unread = [], 0
-            self.load(self.counts * fading + np.bincount(bins, minlength=BINS))
+            self._waiting, self._unread, self._seen = [], 0, self._seen + len(bins)
+            memory = min(max(self._seen * self._rate / 4, LEAST_MEMORY), MOST_MEMORY)
+            self._settle(
+                self._counts * np.exp(-len(bins) * self._rate / memory) + np.bincount(bins, minlength=BINS)
+            )
 
-    def load(self, counts: NDArray[np.float64]) -> None:
-        self.counts = counts
+    def save(self) -> Scores:
+        return Scores(self._seen, self._counts.tolist())
+
+    def load(self, scores: Scores) -> None:
+        self._seen = scores.seen
+        self._settle(np.array(scores.counts))
+
+    def _settle(self, counts: NDArray[np.float64]) -> None:
+        self._counts = counts
         above = np.cumsum(counts[::-1])
         alarms = self._rate * above[-1]
-        if alarms >= ALARMS_TO_TRUST:
+        if alarms >= TO_TRUST:
             passed = int(above.searchsorted(alarms))
             unused = (above[passed] - alarms) / counts[BINS - 1 - passed]
             self.level = float(BINS // 2 - 1 - passed + unused) * STEP
 
 
+class Maturity:
+    """Whether the stream has run for several of its own long waits.
+
+    A young stream has shown its quick transitions and none of its slow ones, so every slow case looks
+    stuck and every slow activity new.
+    """
+
+    def __init__(self) -> None:
+        self.first: int | None = None  # NO_TIME if the model knew the process before the stream began
+        self.waits = Threshold(LONG_WAITS, prior=np.inf)
+
+    def reached(self, now: int, support: int) -> bool:
+        if self.first is None:
+            self.first = NO_TIME if support >= LEAST_SUPPORT else now
+        needed = 0 if self.first == NO_TIME else LONG_WAITS_TO_MATURE * np.exp(self.waits.level) * SECOND
+        return bool(support >= LEAST_SUPPORT and now - self.first >= needed)
+
+    def is_recent(self, now: NDArray[np.int64], gaps: NDArray[Any]) -> NDArray[np.bool_]:
+        """Whether each wait began in the newer half of the stream, and so was not forecast in ignorance."""
+        return 2 * SECOND * gaps < now - float(self.first or 0)
+
+    def add(self, gaps: NDArray[Any]) -> None:
+        self.waits.add(np.log(gaps + 1e-6))
+
+
 class TrackRecord:
     """The activities after which the wait has been forecast well enough to call a case overdue.
 
-    A young stream has shown its quick transitions and none of its slow ones, so at first every slow
-    case looks stuck. An activity stays proven, or an outage that stops all cases would go unreported.
+    It covers the one slow step of an otherwise quick process. An activity stays proven, or an outage
+    that stops all cases would go unreported.
     """
 
     def __init__(self, rate: float, proven: int) -> None:

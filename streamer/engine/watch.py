@@ -18,41 +18,46 @@ from streamer.engine.held import Held, Sequels
 from streamer.engine.history import History
 from streamer.engine.options import EngineOptions, microseconds
 from streamer.engine.store import NEVER, CaseStore
-from streamer.engine.thresholds import Threshold, TrackRecord
+from streamer.engine.thresholds import Maturity, Scores, Threshold, TrackRecord
 from streamer.events.batch import NO_TIME, SECOND
 from streamer.forecast.outlook import View
 from streamer.forecast.protocol import LEVELS, P90
 from streamer.forecast.vocabulary import Vocabulary
 
-# The columns that are held: the likeliest activities, their chances, and the wait that `rate` exceed.
+# The columns that are held: the likeliest activities, their chances, the wait that a share
+# `overdue_rate` should exceed, and 1 if the forecast was informed enough to raise an alert.
 KEPT = 8
-CODES, CHANCES, LIMIT = slice(0, KEPT), slice(KEPT, 2 * KEPT), 2 * KEPT
+CODES, CHANCES, LIMIT, INFORMED = slice(0, KEPT), slice(KEPT, 2 * KEPT), 2 * KEPT, 2 * KEPT + 1
 
-LEAST_SUPPORT = 200
 IMPROBABLE = 0.05  # no likelier event is unexpected, unless the set rate is higher still
 MAY_END = 0.05  # the `p_end` above which a silence is no surprise
 STALL = np.log(4)  # a wait this far past the threshold is a real stall, and must not raise it
+CAUTION = np.log(2)  # until the stream shows how far waits overrun their forecasts
 TINY = 1e-8
 
 
 class Learned(msgspec.Struct):
-    overdue: list[float]
-    unexpected: list[float]
+    stretch: Scores
+    surprise: Scores
+    waits: Scores
+    first: int | None
     proven: list[str]
 
 
 class Watch:
     def __init__(self, options: EngineOptions, store: CaseStore, vocabulary: Vocabulary) -> None:
         self._options, self._store, self._vocabulary = options, store, vocabulary
-        self._held = Held(store, LIMIT + 1)
-        self._stretch = Threshold(options.overdue_rate, prior=0.0)
+        self._held = Held(store, INFORMED + 1)
+        self._stretch = Threshold(options.overdue_rate, prior=0.0 if options.frozen else CAUTION)
         self._surprise = Threshold(options.unexpected_rate, prior=-np.log(options.unexpected_rate or TINY))
         self._record = TrackRecord(options.overdue_rate, proven=len(vocabulary))
+        self._maturity, self._mature = Maturity(), True
         # Between two levels, the logarithm of the wait is taken to be linear in that of the tail.
         self._place = np.interp(-np.log(options.overdue_rate or TINY), -np.log1p(-LEVELS), range(len(LEVELS)))
 
     def hold(self, views: list[View], sequels: Sequels) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """Keep what the alerts need of these forecasts. Returns that, and what each sequel follows."""
+        self._mature = self._maturity.reached(int(views[0].sequences.time.max()), views[0].prediction.support)
         rows = np.concatenate([self._summary(view) for view in views])
         return rows, self._held.swap(sequels, rows)
 
@@ -72,17 +77,16 @@ class Watch:
             rows, held = self.hold(views, sequels)
             wait, usual = self._patience(views, rows)
             found = self._unexpected(held, sequels, history, step)
-            self._teach_stretch(held, sequels, step)
+            self._teach(held, sequels, step)
         due, was_usual = np.full(len(moves), NEVER), np.zeros(len(moves), np.float32)
         # A silence that was already too long when its event arrived shows late data, not a stall.
         not_before = np.maximum(history.until, passed)
         _reset_timers(self._store.table, moves, wait, usual, not_before, due, was_usual)
-        missed = due < moves["time"]
-        activity = moves["before"]["activity"]
-        self._teach_record(activity[(due != NEVER) & ~missed], activity[missed], step)
-        for at in np.flatnonzero(missed).tolist():
+        missed = np.flatnonzero(due < moves["time"])
+        self._teach_misses(moves["before"]["activity"][missed], step)
+        for at in missed.tolist():
             move = moves[at]
-            if self._record.proven[activity[at]]:
+            if self._trusted(move["before"]["activity"]):
                 subject = self._subject(move["slot"], move["before"])
                 found.append(alerts.overdue(subject, int(due[at]), float(was_usual[at]), int(move["row"])))
         return found
@@ -92,34 +96,39 @@ class Watch:
         self._record.widen(len(self._vocabulary))
         cases = self._store.table.take(slots)
         activity = self._store.events["activity"][cases["start"] + cases["length"] - 1]
-        self._teach_record(activity[:0], activity, step)
+        self._teach_misses(activity, step)
         found = []
         for slot, case, code in zip(slots, cases, activity, strict=True):
-            if self._record.proven[code]:
+            if self._trusted(code):
                 subject = self._subject(slot, {"seq": case["length"], "activity": code, "time": case["last"]})
                 found.append(alerts.overdue(subject, int(case["due"]), float(case["usual"]), rows))
         return found
 
     def learned(self) -> Learned:
         proven = [self._vocabulary.names[code] for code in np.flatnonzero(self._record.proven).tolist()]
-        return Learned(self._stretch.counts.tolist(), self._surprise.counts.tolist(), proven)
+        maturity = self._maturity
+        return Learned(
+            self._stretch.save(), self._surprise.save(), maturity.waits.save(), maturity.first, proven
+        )
 
-    def load(self, learned: Learned) -> None:
-        self._stretch.load(np.array(learned.overdue))
-        self._surprise.load(np.array(learned.unexpected))
+    def load(self, learned: Learned, same_model: bool) -> None:
+        if same_model:
+            self._stretch.load(learned.stretch)
+            self._surprise.load(learned.surprise)
+        self._maturity.waits.load(learned.waits)
+        self._maturity.first = learned.first
         codes = self._vocabulary.encode(learned.proven)
         self._record.widen(len(self._vocabulary))
         self._record.proven[codes] = True
 
     def _summary(self, view: View) -> NDArray[np.float32]:
         prediction = view.prediction
-        rows = np.empty((len(prediction.wait), LIMIT + 1), np.float32)
+        rows = np.empty((len(prediction.wait), INFORMED + 1), np.float32)
         rows[:, CODES], rows[:, CHANCES] = likeliest(prediction.next, KEPT)
         below = min(int(self._place), len(LEVELS) - 2)
         low, high = np.maximum(prediction.wait[:, below : below + 2].T, 1.0)
         rows[:, LIMIT] = low * (high / low) ** (self._place - below)
-        if prediction.support < LEAST_SUPPORT:
-            rows[:, LIMIT] = np.nan
+        rows[:, INFORMED] = self._mature
         return rows
 
     def _patience(self, views: list[View], rows: NDArray[np.float32]) -> tuple[Any, Any]:
@@ -134,7 +143,11 @@ class Watch:
         unit = 10 ** np.floor(np.log10(np.maximum(seconds, 1e-3)) - 2)
         wait = np.ceil(np.ceil(seconds / unit) * unit * SECOND)
         goes_on = np.where(np.isnan(p_end), options.ends_declared, p_end <= MAY_END)
-        armed = goes_on & (wait < microseconds(options.forget_after)) & (options.overdue_rate > 0)
+        armed = (
+            goes_on
+            & (wait < microseconds(options.forget_after))
+            & (options.overdue_rate > 0 and self._mature)
+        )
         return np.where(armed, wait, np.nan), usual
 
     def _unexpected(
@@ -144,7 +157,7 @@ class Watch:
         if not rate or not len(held):
             return []
         chance, surprise = _surprises(held, sequels.moves)
-        judged = ~np.isnan(held[:, LIMIT])
+        judged = held[:, INFORMED] > 0
         if not self._options.frozen:
             step.lessons.append(partial(self._surprise.add, surprise[judged]))
         found, names = [], self._vocabulary.names
@@ -158,23 +171,34 @@ class Watch:
                 )
         return found
 
-    def _teach_stretch(self, held: NDArray[np.float32], sequels: Sequels, step: Step) -> None:
-        if not self._options.frozen and self._options.overdue_rate:
-            # A silence too short to report counts as one that ended at once.
-            gap = np.where(sequels.gap > self._options.min_silence, sequels.gap, TINY)
-            stretch = np.log(gap / held[:, LIMIT])
-            step.lessons.append(partial(self._stretch.add, stretch[stretch < self._stretch.level + STALL]))
+    def _teach(self, held: NDArray[np.float32], sequels: Sequels, step: Step) -> None:
+        if self._options.frozen or not len(held):
+            return
+        # A silence too short to report counts as one that ended at once.
+        stretch = np.log(
+            np.where(sequels.gap > self._options.min_silence, sequels.gap, TINY) / held[:, LIMIT]
+        )
+        activity, level = sequels.moves["before"]["activity"], self._stretch.level
+        step.lessons.append(partial(self._maturity.add, sequels.gap))
+        if self._mature:
+            ordinary = (stretch < level + STALL) & self._maturity.is_recent(
+                sequels.moves["time"], sequels.gap
+            )
+            step.lessons.append(partial(self._stretch.add, stretch[ordinary]))
+        if not self._record.proven[activity].all():
+            in_time = activity[(stretch <= level) & (held[:, INFORMED] > 0)]
+            step.lessons.append(partial(self._record.add, in_time, activity[:0]))
 
-    def _teach_record(self, in_time: NDArray[Any], missed: NDArray[Any], step: Step) -> None:
-        proven = self._record.proven
-        if not self._options.frozen and not (proven[in_time].all() and proven[missed].all()):
-            step.lessons.append(partial(self._record.add, in_time, missed))
+    def _teach_misses(self, activity: NDArray[Any], step: Step) -> None:
+        if len(activity) and not self._options.frozen:
+            step.lessons.append(partial(self._record.add, activity[:0], activity))
+
+    def _trusted(self, activity: int) -> bool:
+        return self._mature and bool(self._record.proven[activity])
 
     def _subject(self, slot: int, latest: Any) -> Subject:
-        partition, name = (
-            int(self._store.table["partition"][slot]),
-            self._vocabulary.names[latest["activity"]],
-        )
+        partition = int(self._store.table["partition"][slot])
+        name = self._vocabulary.names[latest["activity"]]
         return Subject(partition, self._store.ids[slot], int(latest["seq"]), name, int(latest["time"]))
 
 

@@ -17,7 +17,7 @@ from streamer.engine.options import EngineOptions
 from streamer.errors import StreamerError
 from streamer.events.batch import Events, Kind
 from streamer.events.simulate import order_to_cash
-from streamer.forecast.folder import load_model
+from streamer.forecast.folder import load_model, model_paths
 from streamer.forecast.protocol import Model
 
 if TYPE_CHECKING:
@@ -37,7 +37,9 @@ class Turn:
 
 def load_models(models: Iterable[Model | str | Path]) -> list[Model]:
     """Folders are loaded, a model given twice counts once, and none at all means the pretrained FEP."""
-    loaded = [load_model(model) if isinstance(model, str | Path) else model for model in models]
+    loaded: list[Model] = []
+    for model in models:
+        loaded += map(load_model, model_paths(model)) if isinstance(model, str | Path) else [model]
     if not loaded:
         from streamer.forecast.fep.model import pretrained  # loads torch, which not every model needs
 

@@ -15,15 +15,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
-
 from streamer.engine.core import EngineCore
 from streamer.errors import StreamerError
 from streamer.events.batch import Events
 from streamer.events.log import read_events
 from streamer.independence.monitor import Monitor
 from streamer.workflows.engines import Turn, check_activities, load_models, run_through
+from streamer.workflows.progress import progress
 from streamer.workflows.settings.replay import ReplaySettings
 
 log = logging.getLogger(__name__)
@@ -41,11 +39,12 @@ def replay(settings: ReplaySettings) -> None:
         counts = _write_all(run_through(core, events, monitor), events, file, stop)
     if stop.is_set():
         return
-    if not counts["unsupported"] < counts["forecasts"]:
+    counts = +counts
+    if counts.pop("unsupported", 0) == counts["forecasts"] and settings.frozen:
         log.warning(
             "The model has seen no transitions, so every forecast is empty. Drop --frozen or use --model."
         )
-    details = [f"{count:,} {name}" for name, count in counts.items() if name != "unsupported" and count]
+    details = [f"{count:,} {name}" for name, count in counts.items()]
     seconds = time.perf_counter() - started
     log.info("Wrote %s in %.1f s: %s.", settings.out, seconds, ", ".join(details), extra={"counts": counts})
 
@@ -53,20 +52,15 @@ def replay(settings: ReplaySettings) -> None:
 def _write_all(turns: Iterator[Turn], events: Events, file: BinaryIO, stop: threading.Event) -> Counter[str]:
     """One batch is encoded and written while the next is forecast."""
     counts = Counter[str]()
-    console = Console(stderr=True)
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    progress = Progress(
-        *columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal
-    )
+    done = 0
     writing: Future[int] | None = None
-    with progress, ThreadPoolExecutor(1) as writer:
-        task = progress.add_task("Forecasting", total=len(events))
+    with progress("Forecasting") as advance, ThreadPoolExecutor(1) as writer:
         for turn in turns:
             if writing:
                 writing.result()
             writing = writer.submit(_write, file, turn)
             _count(turn, counts)
-            progress.advance(task, len(turn.events))
+            advance(done := done + len(turn.events), len(events))
             if stop.is_set():
                 break
         if writing:

@@ -1,0 +1,110 @@
+"""`streamer replay`, as a user runs it."""
+
+import json
+import os
+import signal
+
+import polars as pl
+import pytest
+
+import streamer
+from streamer.cli.main import main
+from streamer.events.schemas import parse_output
+from streamer.events.simulate import order_to_cash
+from streamer.forecast.folder import write_folder
+from streamer.forecast.ngram import NGram
+from streamer.workflows import replay as workflow
+
+
+@pytest.fixture
+def log(tmp_path):
+    """Newest first, so that replay has to sort it."""
+    events = order_to_cash(60)
+    columns = {
+        "case_id": events.case_id.tolist(),
+        "activity": events.activity.tolist(),
+        "timestamp": events.time,
+    }
+    pl.DataFrame(columns).sort("timestamp", descending=True, maintain_order=True).write_csv(
+        tmp_path / "log.csv"
+    )
+    return tmp_path / "log.csv"
+
+
+@pytest.fixture
+def replay(log, tmp_path):
+    folder = NGram().folder
+    write_folder(tmp_path / "model", folder.kind, folder.config, folder.files)
+    return lambda out, *flags: main(
+        ["replay", str(log), "--out", str(out), "--model", str(tmp_path / "model"), *flags]
+    )
+
+
+def test_the_default_model_gives_one_valid_forecast_per_row_and_the_same_file_twice(log, tmp_path):
+    outputs = [tmp_path / "first.jsonl", tmp_path / "second.jsonl"]
+    for out in outputs:
+        assert main(["replay", str(log), "--out", str(out), "--horizon", "2", "--deadline", "9d"]) == 0
+    assert outputs[0].read_bytes() == outputs[1].read_bytes()
+    forecasts = [
+        record
+        for record in map(parse_output, outputs[0].read_bytes().splitlines())
+        if record.type == "forecast"
+    ]
+    rows = pl.read_csv(log)
+    assert sorted(forecast.origin.offset for forecast in forecasts) == list(range(len(rows)))
+    assert all(forecast.case_id == rows["case_id"][forecast.origin.offset] for forecast in forecasts)
+    assert [forecast.timestamp for forecast in forecasts] == sorted(
+        forecast.timestamp for forecast in forecasts
+    )
+    assert forecasts[-1].model.startswith("fep@")
+    assert (forecasts[0].support, forecasts[0].next, forecasts[0].wait) == (0, [], None)
+    assert forecasts[-1].next and forecasts[-1].model_fields_set & {"path", "p_late", "remaining"} == {
+        "path",
+        "p_late",
+    }
+
+
+def test_the_python_api_gives_what_replay_writes(replay, log, capfd):
+    assert replay("-", "--remaining", "--top-k", "2") == 0
+    written = [json.loads(line) for line in capfd.readouterr().out.splitlines()]
+    assert written == streamer.Engine(NGram(), remaining=True, top_k=2).process(log)
+    assert max(len(record.get("next", [])) for record in written) == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--max-activities", "3"], "raise --max-activities"),
+        (["--case-field", "missing"], "missing"),
+        (["--deadline", "1d", "--deadline-field", "due"], "not both"),
+    ],
+)
+def test_a_mistake_leaves_the_old_output_as_it_was(replay, tmp_path, capsys, flags, message):
+    out = tmp_path / "out.jsonl"
+    out.write_text("earlier")
+    assert replay(out, *flags) == 2
+    assert message in capsys.readouterr().err
+    assert [(path.name, path.read_text()) for path in tmp_path.glob("out*")] == [("out.jsonl", "earlier")]
+
+
+def test_an_output_that_cannot_be_written_is_refused(replay, log, tmp_path, capsys):
+    before = log.read_bytes()
+    for out in (log, tmp_path, tmp_path / "no" / "folder.jsonl"):
+        assert replay(out) == 2
+        assert str(out) in capsys.readouterr().err
+    assert log.read_bytes() == before
+
+
+def test_sigterm_finishes_the_batch_and_passes_nothing_off_as_whole(replay, tmp_path, monkeypatch):
+    run_through = workflow.run_through
+
+    def terminated(*arguments):
+        for turn in run_through(*arguments):
+            os.kill(os.getpid(), signal.SIGTERM)
+            yield turn
+
+    monkeypatch.setattr(workflow, "run_through", terminated)
+    assert replay(tmp_path / "out.jsonl") == 0
+    [partial] = tmp_path.glob("out*")
+    assert partial.suffix == ".partial"
+    assert len([parse_output(line) for line in partial.read_bytes().splitlines()]) == 8
