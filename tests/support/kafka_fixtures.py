@@ -7,14 +7,7 @@ import uuid
 import pytest
 
 from tests.support.broker import Broker, NoBroker
-
-
-def own_broker(**options):
-    """A broker that the test may stop. Without Java the test is skipped, or fails in CI."""
-    try:
-        return Broker(**options)
-    except NoBroker as error:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
+from tests.support.tools import unavailable
 
 
 def docker_answers():
@@ -27,8 +20,12 @@ def docker_answers():
 
 @pytest.fixture(scope="session")
 def local_broker():
-    """The session's own broker, with SASL and TLS listeners beside the plain one."""
-    with own_broker(secure=True) as broker:
+    """The session's own broker, with SASL and TLS listeners. A test may stop it if it starts it again."""
+    try:
+        broker = Broker(secure=True)
+    except NoBroker as error:
+        unavailable(str(error))
+    with broker:
         yield broker
 
 
@@ -50,3 +47,9 @@ def brokers(request):
 def topic():
     """A name that no other test uses, for a topic or a group."""
     return f"test-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture(params=["kafka-python", "librdkafka"])
+def library(request):
+    """Runs the test with each client."""
+    return request.param

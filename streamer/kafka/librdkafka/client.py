@@ -1,0 +1,157 @@
+"""Topics and groups with librdkafka."""
+
+from __future__ import annotations
+
+import struct
+import time
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from confluent_kafka import (
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
+
+from streamer.errors import StreamerError
+from streamer.kafka.connection import GROUP_OPTIONS, Connection
+from streamer.kafka.librdkafka.base import build, failure, offsets_of, translated
+from streamer.kafka.librdkafka.records import RdKafkaReader, RdKafkaWriter
+from streamer.kafka.port import TIMEOUT, Edge, Interrupted, Offset, Ticket, Topic
+
+_GENERATION = struct.Struct("=7xi")  # in librdkafka's group metadata, after its format's name
+_LIMIT: dict[str, Any] = {"request_timeout": TIMEOUT}
+
+
+def _only(futures: Mapping[Any, Any]) -> Any:
+    [future] = futures.values()
+    return future.result()
+
+
+class RdKafkaAdmin:
+    def __init__(self, connection: Connection) -> None:
+        errors: list[KafkaError] = []
+        self._admin = build(AdminClient, connection, {"error_cb": errors.append})
+        try:
+            with translated():
+                self._admin.describe_cluster(request_timeout=TIMEOUT / 2).result()
+        except Interrupted:
+            self._admin.poll(0)  # a wrong password or certificate looks like a timeout, but for the callback
+            causes = [failure(error) for error in errors]
+            raise next((cause for cause in causes if isinstance(cause, StreamerError)), None) or Interrupted(
+                f"no broker answers: {causes[0] if causes else 'timed out'}"
+            ) from None
+
+    def topic(self, name: str) -> Topic | None:
+        with translated(KafkaError.UNKNOWN_TOPIC_OR_PART):
+            found = _only(self._admin.describe_topics(TopicCollection([name]), **_LIMIT))
+            halves = found.topic_id.get_most_significant_bits(), found.topic_id.get_least_significant_bits()
+            return Topic(len(found.partitions), struct.pack(">qq", *halves).hex() if any(halves) else "")
+        return None
+
+    def topic_config(self, name: str) -> dict[str, str]:
+        with translated():
+            described = _only(self._admin.describe_configs([ConfigResource("topic", name)], **_LIMIT))
+        return {key: entry.value for key, entry in described.items()}
+
+    def create_topic(self, name: str, partitions: int, config: Mapping[str, str]) -> None:
+        with translated(KafkaError.TOPIC_ALREADY_EXISTS):
+            _only(self._admin.create_topics([NewTopic(name, partitions, config=dict(config))], **_LIMIT))
+
+    def delete_topic(self, name: str) -> None:
+        with translated():
+            _only(self._admin.delete_topics([name], **_LIMIT))
+
+    def edges(self, topic: str, partitions: Collection[int], edge: Edge) -> dict[int, int]:
+        spec = OffsetSpec.earliest() if edge == "start" else OffsetSpec.latest()
+        isolation = IsolationLevel.READ_COMMITTED if edge == "stable" else IsolationLevel.READ_UNCOMMITTED
+        with translated():
+            asked = {TopicPartition(topic, number): spec for number in partitions}
+            found = self._admin.list_offsets(asked, isolation_level=isolation, **_LIMIT)
+            return {place.partition: future.result().offset for place, future in found.items()}
+
+    def committed(self, group: str, topic: str, partitions: Collection[int]) -> dict[int, Offset]:
+        asked = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, number) for number in partitions])
+        deadline = time.monotonic() + TIMEOUT
+        while True:
+            with translated():
+                answer = _only(self._admin.list_consumer_group_offsets([asked], require_stable=True, **_LIMIT))
+            if not (error := next((place.error for place in answer.topic_partitions if place.error), None)):
+                break
+            if error.code() != KafkaError.UNSTABLE_OFFSET_COMMIT or time.monotonic() > deadline:
+                raise failure(error)
+            time.sleep(0.02)
+        found = (place for place in answer.topic_partitions if place.offset >= 0)
+        return {place.partition: Offset(place.offset, place.metadata or "") for place in found}
+
+    def members(self, group: str) -> int:
+        with translated(KafkaError.GROUP_ID_NOT_FOUND):
+            return len(_only(self._admin.describe_consumer_groups([group], **_LIMIT)).members)
+        return 0
+
+    def delete_group(self, group: str) -> None:
+        with translated(KafkaError.GROUP_ID_NOT_FOUND):
+            _only(self._admin.delete_consumer_groups([group], **_LIMIT))
+
+    def close(self) -> None:
+        del self._admin
+
+
+class RdKafkaMember:
+    def __init__(self, connection: Connection, group: str, topic: str) -> None:
+        options = {
+            "group.id": group,
+            "enable.auto.commit": False,
+            "partition.assignment.strategy": "cooperative-sticky",
+            **GROUP_OPTIONS,
+        }
+        self._consumer = build(Consumer, connection, options)
+        self._consumer.subscribe([topic], on_assign=_read_nothing)
+        self._topic = topic
+
+    def poll(self, timeout: float) -> Ticket | None:
+        time.sleep(min(timeout, 0.05))  # not inside the consumer, which admits one thread at a time
+        with translated():
+            message = self._consumer.poll(0)
+            if message is not None and message.error():
+                raise failure(message.error())
+            # A new generation may show before its assignment does. That is safe: what the assignment takes
+            # away has no other owner until a later poll has given it up.
+            proof = self._consumer.consumer_group_metadata()
+            partitions = frozenset(place.partition for place in self._consumer.assignment())
+        return Ticket(partitions, proof) if _GENERATION.unpack_from(proof)[0] >= 0 else None
+
+    def commit(self, offsets: Mapping[int, Offset], ticket: Ticket) -> None:
+        with translated():
+            if self._consumer.consumer_group_metadata() != ticket.proof:
+                raise Interrupted("the group has moved on")
+            self._consumer.commit(offsets=offsets_of(self._topic, offsets), asynchronous=False)
+
+    def close(self) -> None:
+        self._consumer.close()
+
+
+def _read_nothing(consumer: Consumer, assigned: list[TopicPartition]) -> None:
+    consumer.incremental_assign(assigned)
+    consumer.pause(assigned)
+
+
+class RdKafkaClient:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def admin(self) -> RdKafkaAdmin:
+        return RdKafkaAdmin(self._connection)
+
+    def reader(self, topic: str) -> RdKafkaReader:
+        return RdKafkaReader(self._connection, topic)
+
+    def member(self, group: str, topic: str) -> RdKafkaMember:
+        return RdKafkaMember(self._connection, group, topic)
+
+    def writer(self, transactional_id: str | None = None) -> RdKafkaWriter:
+        return RdKafkaWriter(self._connection, transactional_id)

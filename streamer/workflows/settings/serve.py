@@ -1,0 +1,60 @@
+"""The settings of the commands that put events through Kafka."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from streamer.workflows.settings.base import Flag, WebSettings
+from streamer.workflows.settings.engine import EngineSettings
+from streamer.workflows.settings.input import InputSettings
+from streamer.workflows.settings.kafka import GroupName, KafkaSettings, TopicName, default_group
+from streamer.workflows.settings.monitor import MonitorSettings
+
+
+class ServeSettings(KafkaSettings, WebSettings, EngineSettings, MonitorSettings, InputSettings):
+    """Serve"""
+
+    input_topic: TopicName
+    """The topic of events."""
+    output_topic: TopicName
+    """The topic for forecasts and alerts; it is created if need be."""
+    alert_topic: Annotated[TopicName | None, Flag("TOPIC")] = None
+    """A topic of their own for alerts."""
+    group: GroupName = None
+    """The consumer group, which also names the internal topics. By default, streamer.OUTPUT_TOPIC."""
+    role: Literal["all", "forecast", "monitor"] = "all"
+    """Whether this process forecasts, monitors the process as a whole, or does both."""
+    start: Literal["earliest", "latest"] = "earliest"
+    """Where a new group begins."""
+    rekey: bool = False
+    """Route events through an internal topic, for input that is not keyed by case."""
+    history: Annotated[Path | None, Flag("LOG")] = None
+    """A log of the cases already in flight, loaded once when the group first starts. Implies --rekey."""
+    guarantee: Literal["exactly-once", "at-least-once"] = "exactly-once"
+    """at-least-once is for brokers without transactions."""
+
+    @model_validator(mode="after")
+    def _check_topics(self) -> Self:
+        if self.input_topic in (self.output_topic, self.alert_topic, f"{self.output_topic}.dead-letter"):
+            raise ValueError("--input-topic must differ from the topics that are written to")
+        if self.role == "monitor" and self.no_alerts:
+            raise ValueError("--role monitor has nothing to do with --no-alerts")
+        return self
+
+    @property
+    def group_name(self) -> str:
+        return self.group or default_group(self.output_topic)
+
+
+class PublishSettings(KafkaSettings, InputSettings):
+    """Publish"""
+
+    log: Annotated[Path, Flag("LOG", positional=True)]
+    """The event log to send."""
+    topic: TopicName
+    """The topic to send it to."""
+    speed: Annotated[PositiveFloat | None, Flag("X")] = None
+    """Keep the gaps between events, X times faster than they were. By default there are none."""
+    partitions: int = Field(6, ge=1, le=10_000)
+    """How many partitions the topic gets if it has to be created."""

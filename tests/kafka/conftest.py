@@ -1,0 +1,26 @@
+import pytest
+
+from streamer.forecast.folder import write_folder
+from streamer.forecast.ngram import NGram
+from tests.support.service import Service
+
+
+@pytest.fixture(scope="session")
+def ngram(tmp_path_factory):
+    """The folder of a model that knows nothing and starts quickly."""
+    path, folder = tmp_path_factory.mktemp("ngram"), NGram().folder
+    write_folder(path, folder.kind, folder.config, folder.files)
+    return path
+
+
+@pytest.fixture
+def service(brokers, topic, ngram):
+    with Service(brokers, topic, ngram) as service:
+        yield service
+
+
+@pytest.fixture
+def either(service, library):
+    """The service, once with each client."""
+    service.library = library
+    return service
