@@ -58,8 +58,9 @@ class Screen:
         events = f"{span.end.events - self._start.events:,.0f} events"
         if (accuracy := span.accuracy(self._model)) is None:
             return events
+        baseline = span.accuracy(metrics.BASELINE) or 0
         return (
-            f"{events}; next activity right {accuracy:.1%} (baseline {span.accuracy(metrics.BASELINE) or 0:.1%}); "
+            f"{events}; next activity right {accuracy:.1%} (baseline {baseline:.1%}); "
             f"{span.coverage(self._model):.0%} of waits within p10 to p90"
         )
 

@@ -1,0 +1,97 @@
+# A Prometheus rule file as it stands, for a job named streamer. The chart narrows it to the release.
+groups:
+  - name: streamer
+    rules:
+      # A monitor exports the same counters at zero, so ask for a series that only forecasters have.
+      - alert: StreamerMetricsAbsent
+        expr: absent(streamer_model_info{job="streamer"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No forecaster has been scraped for 5 minutes.
+          runbook: docs/runbook.md#streamermetricsabsent
+
+      - alert: StreamerStalled
+        expr: >-
+          sum without (partition) (streamer_consumer_lag{job="streamer"}) > 0
+          unless
+          sum without (role) (rate(streamer_commits_total{job="streamer",role="forecast"}[3m])) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has records waiting and commits nothing."
+          runbook: docs/runbook.md#streamerstalled
+
+      # Without a broker a replica cannot know its lag, so the rule above stays quiet.
+      - alert: StreamerNotReady
+        expr: streamer_ready{job="streamer"} == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has not been ready for 10 minutes."
+          runbook: docs/runbook.md#streamernotready
+
+      # Lag is judged in seconds of work, so one threshold suits every size of stream.
+      - alert: StreamerLagSustained
+        expr: >-
+          sum by (namespace, job) (streamer_consumer_lag{job="streamer"} or streamer_rekey_lag{job="streamer"})
+          > 1000 + 60 * sum by (namespace, job) (rate(streamer_batch_size_sum{job="streamer"}[5m]))
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: More than a minute's work has been waiting for 15 minutes.
+          runbook: docs/runbook.md#streamerlagsustained
+
+      - alert: StreamerLatencyHigh
+        expr: >-
+          histogram_quantile(0.99,
+          sum by (namespace, job, le) (rate(streamer_end_to_end_seconds_bucket{job="streamer"}[5m]))) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: More than 1% of forecasts take over a second.
+          runbook: docs/runbook.md#streamerlatencyhigh
+
+      # A reason's first dead letter starts a series, which `increase` does not see.
+      - alert: StreamerDeadLetters
+        expr: >-
+          count by (namespace, job, reason) (
+          increase(streamer_dead_letters_total{job="streamer"}[15m]) > 0
+          or streamer_dead_letters_total{job="streamer"} > 0
+          unless streamer_dead_letters_total{job="streamer"} offset 15m)
+        labels: {severity: warning}
+        annotations:
+          summary: "Records are going to the dead-letter topic: {{ $labels.reason }}."
+          runbook: docs/runbook.md#streamerdeadletters
+
+      - alert: StreamerAccuracyDropping
+        expr: >-
+          sum by (namespace, job) (increase(streamer_correct_total{job="streamer",model!="baseline"}[1h]))
+          / (sum by (namespace, job) (increase(streamer_scored_total{job="streamer",model!="baseline"}[1h])) > 500)
+          < 0.85 *
+          sum by (namespace, job) (increase(streamer_correct_total{job="streamer",model!="baseline"}[1d] offset 1h))
+          / sum by (namespace, job) (increase(streamer_scored_total{job="streamer",model!="baseline"}[1d] offset 1h))
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Live accuracy is more than 15% below that of the day before.
+          runbook: docs/runbook.md#streameraccuracydropping
+
+      - alert: StreamerMonitorStale
+        expr: >-
+          max by (namespace, job) (streamer_monitor_active{job="streamer"}) == 0
+          or max by (namespace, job) (streamer_monitor_age_seconds{job="streamer"}) > 600
+          or max by (namespace, job) (streamer_monitor_lag{job="streamer"})
+          > 10000 + 600 * sum by (namespace, job) (rate(streamer_monitor_events_total{job="streamer"}[5m]))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Nothing is watching the process for changes.
+          runbook: docs/runbook.md#streamermonitorstale
+
+      - alert: StreamerInputExpired
+        expr: increase(streamer_expired_offsets_total{job="streamer"}[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Kafka deleted input before it was read.
+          runbook: docs/runbook.md#streamerinputexpired
