@@ -20,7 +20,7 @@ class CachedForecaster(ABC):
     """A subclass says how to `encode` events and `predict` from that. It never touches the cache."""
 
     def __init__(self, shape: CacheShape, runtime: Runtime) -> None:
-        self.device = torch.device(runtime.device)
+        self.shape, self.device = shape, torch.device(runtime.device)
         self._cache = KVCache(shape, runtime.cache_bytes, WINDOW // PAGE, self.device)
         self._trunk: CachedAttention | None = None
         self._hits = self._misses = 0
@@ -69,7 +69,7 @@ class CachedForecaster(ABC):
     def uncached(self, sequences: Sequences) -> Iterator[tuple[Sequences, PlainAttention]]:
         """The batch in pieces of bounded size, each with attention that needs all its events encoded."""
         for part in self._parts(sequences):
-            yield part, PlainAttention(part.offsets, part.rows, self._cache.shape.sink, self.device)
+            yield part, PlainAttention(part.offsets, part.rows, self.shape.sink, self.device)
 
     def clear_cache(self) -> None:
         """For when the same events would now be encoded differently."""

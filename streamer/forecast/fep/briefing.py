@@ -15,7 +15,7 @@ from streamer.forecast.fep.traits import ABSENT, TIE, Trait, Traits, describe, v
 from streamer.forecast.sequences import Sequences
 
 SHORTLIST = 12
-SITUATION = 4
+SITUATION = 5
 _EMPTY = Shelf()
 
 
@@ -84,8 +84,8 @@ def _shares(counts: NDArray[np.float64] | list[NDArray[np.int64]]) -> NDArray[np
 
 
 def _situation(shelf: Shelf, context: Context, frozen: bool) -> list[float]:
-    followed = min((shelf.offered + 1) / (shelf.arrivals.total + 1), 1)
-    return [np.log1p(min(len(shelf), 2048)) / 4, np.log1p(min(context.support, 10_000)) / 5, followed, frozen]
+    sizes = np.log1p(min(len(shelf), 2048)) / 4, np.log1p(min(context.support, 10_000)) / 5
+    return [*sizes, *shelf.followed, frozen]
 
 
 def _own_waits(traits: Traits) -> NDArray[np.float32]:

@@ -88,7 +88,7 @@ class Context:
         self.now = float(np.sort(lesson.event_time)[-1 - len(lesson.event_time) // 500])
         for code, rows in groups(lesson.event_activity):
             if only is None or code in only:
-                self.shelves[code].arrivals.add(lesson.event_time[rows])
+                self.shelves[code].cohorts.add_events(lesson.event_time[rows])
         if not len(lesson.activity):
             return
         self._tally(lesson)

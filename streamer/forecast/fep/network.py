@@ -69,6 +69,10 @@ class FepNetwork(nn.Module):
         with torch.no_grad():
             self.survey.weight *= 0.3
             self.emphasis.bias.normal_(-1.0, 1.0)  # so that heads differ from the start
+            self.query.weight *= 0.3
+            # Begin at the two estimates that are unbiased on their own: recent, and long-run.
+            standing = self.query.bias.view(HEADS, -1)[:, KEY_WIDTH:]
+            standing[0::2, [1, 4]], standing[1::2, 5] = 0.8, 0.8
 
     def encode(self, identity: Tensor, traits: Tensor, attention: Attention) -> tuple[Tensor, Tensor]:
         """Each event's state [events, width] and key [events, KEY_WIDTH].

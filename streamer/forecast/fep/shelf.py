@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 
 from streamer.attention.match import Keys, Points
 from streamer.forecast import waits
-from streamer.forecast.fep.arrivals import Arrivals
+from streamer.forecast.fep.cohorts import BANDS, Cohorts, band_of
 from streamer.forecast.fep.relevance import relevance_of
 from streamer.forecast.fep.traits import COORDINATES, SETS
 
-KEY_WIDTH = 12  # the part of a key's vector that the encoder gives
-STANDING = 4  # the part that its place on the shelf gives
+KEY_WIDTH = 8  # the part of a key's vector that the encoder gives
+STANDING = 8  # the part that its place on the shelf gives
+_SHORT_MEMORY, _LONG_MEMORY = 8.0, 512.0  # in events
 
 TRANSITION = np.dtype(
     [
@@ -48,7 +49,7 @@ class Shelf:
     """
 
     def __init__(self) -> None:
-        self.arrivals = Arrivals()
+        self.cohorts = Cohorts()
         self.offered = 0
         self.facts = np.empty(0, TRANSITION)
         self.source = np.empty(0, object)
@@ -62,6 +63,7 @@ class Shelf:
         )
         self.relevance = relevance_of(self.keys)
         self.wait_shape = waits.EVEN_SHAPE
+        self.followed = [0.0, 0.0]  # the chance that another event comes, by the short and the long memory
         self._surveyed = 0
 
     def __len__(self) -> int:
@@ -72,6 +74,7 @@ class Shelf:
         facts = batch.facts[rows]
         facts["serial"] = self.offered + np.arange(len(rows))
         self.offered += len(rows)
+        self.cohorts.add_transitions(facts["time"], waits.bin_of(facts["wait"]))
         self.shelve(facts, batch, rows, now, limit)
 
     def shelve(
@@ -80,7 +83,7 @@ class Shelf:
         """As `offer`, for transitions whose `facts` have their serials already."""
         held = len(self)
         facts = np.concatenate([self.facts, facts], dtype=TRANSITION)
-        age, exposure = self._age(facts, now)
+        age = self._age(facts, now)
         order = np.arange(min(len(facts), limit))
         if len(facts) > limit:
             # Survivors keep their columns, so that only newcomers are copied.
@@ -90,17 +93,14 @@ class Shelf:
         self._rearrange(order, held, batch, rows)
         self.facts = facts.take(order)
         self.keys.label[: len(self)] = self.facts["next"]
-        self._rank(age[order], exposure[order])
+        self._stand(age[order], now)
         self.wait_shape = waits.shape_of(self.facts["wait"])
         if self.offered - self._surveyed > (len(self) if len(self) == limit else len(self) // 4):
             self.relevance, self._surveyed = relevance_of(self.keys), self.offered
 
-    def _age(self, facts: NDArray[np.void], now: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Each transition's age, and the share of all events that could have shown its wait by now."""
-        before = self.arrivals.by(facts["time"])
-        in_time = np.maximum(self.arrivals.by(now - facts["wait"]), before)
-        tie_break = (self.offered - facts["serial"]) / 1024
-        return in_time - before + tie_break, (in_time + 1) / (self.arrivals.total + 1)
+    def _age(self, facts: NDArray[np.void], now: float) -> NDArray[np.float64]:
+        between = self.cohorts.count_by(now - facts["wait"]) - self.cohorts.count_by(facts["time"])
+        return np.maximum(between, 0) + (self.offered - facts["serial"]) / 1024  # arrival breaks ties
 
     def _rearrange(
         self, order: NDArray[np.int64], held: int, batch: Transitions, rows: NDArray[np.int64]
@@ -123,15 +123,32 @@ class Shelf:
         self.keys.bin[places] = waits.bin_of(batch.facts["wait"][taken])
         self.source[places] = batch.source[taken]
 
-    def _rank(self, age: NDArray[np.float64], exposure: NDArray[np.float64]) -> None:
-        size = len(age)
-        rank = np.empty(size, np.float32)
-        rank[np.argsort(age)] = np.arange(size)
-        standing = self.keys.vectors[KEY_WIDTH:, :size]
-        standing[0] = 1
-        standing[1] = -np.log1p(rank / 4) / 2
-        standing[2] = -np.sqrt(rank / 256)
-        standing[3] = -np.log(np.maximum(exposure, 0.02))
+    def _stand(self, age: NDArray[np.float64], now: float) -> None:
+        """Write what attention may weigh a key by, whatever the query.
+
+        That is how recent it is, and the log factor that would give the shelf the same mix of waits as
+        Kaplan-Meier finds, counting the cases that still wait.
+        """
+        standing, bands = self.keys.vectors[KEY_WIDTH:, : len(self)], band_of(self.keys.bin[: len(self)])
+        newer = _ranks(now - self.facts["time"] + (self.offered - self.facts["serial"]) * 1e-7)
+        recency = 1 / (1 + newer / _SHORT_MEMORY)
+        standing[0], standing[1], standing[2] = 1, np.log(recency), -np.sqrt(newer / 256)
+        standing[3] = -np.log1p(_ranks(age) / _SHORT_MEMORY) / 2
+        for i, (memory, weights) in enumerate([(_SHORT_MEMORY, recency), (_LONG_MEMORY, None)]):
+            fair, shelved = self.cohorts.waits(now, memory), np.bincount(bands, weights, BANDS)
+            self.followed[i] = fair.sum()
+            factor = (fair / max(self.followed[i], 1e-9) + 1e-3) / (shelved / shelved.sum() + 1e-3)
+            standing[4 + i] = np.log(factor)[bands]
+        # A young stream has had little time to show its longest waits, and what is unexplained may be those.
+        unexposed = 1 - self.cohorts.count_by(now - self.facts["wait"]) / self.cohorts.counts[-1]
+        standing[6] = unexposed
+        standing[7] = np.log1p((1 - self.followed[1]) * unexposed**2 / (np.mean(unexposed**2) + 0.01))
+
+
+def _ranks(values: NDArray[np.float64]) -> NDArray[np.float32]:
+    ranks = np.empty(len(values), np.float32)
+    ranks[np.argsort(values)] = np.arange(len(values))
+    return ranks
 
 
 def _dispensability(facts: NDArray[np.void], age: NDArray[np.float64]) -> NDArray[np.float64]:

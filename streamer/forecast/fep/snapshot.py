@@ -18,6 +18,7 @@ from streamer.forecast.fep.traits import describe
 from streamer.forecast.sequences import Sequences, offsets_of
 
 FORMAT = 1
+_COHORT_FIELDS = ("times", "counts", "followed")
 # A history in memory is a string of these. The first holds the run's `skipped` and `started`.
 _EVENT = np.dtype([("activity", "<i4"), ("time", "<i8")])
 
@@ -61,9 +62,12 @@ def pack(context: Context, names: list[str]) -> bytes:
         "tallies": context.tallies,
         "wait_counts": context.wait_counts,
         "shelves": np.array(
-            [(code, len(s), s.offered, len(s.arrivals.times)) for code, s in context.shelves.items()]
+            [(code, len(s), s.offered, len(s.cohorts.times)) for code, s in context.shelves.items()]
         ),
-        "arrivals": np.hstack([(shelf.arrivals.times, shelf.arrivals.counts) for shelf in shelves]),
+        **{
+            f"cohort_{name}": np.concatenate([getattr(s.cohorts, name) for s in shelves])
+            for name in _COHORT_FIELDS
+        },
         "run_length": runs.lengths,
         "run_skipped": runs.skipped,
         "run_started": runs.started,
@@ -90,10 +94,11 @@ def unpack(
     transitions = _transitions(stored, codes, keys_of)
     activity, sizes, offered, knots = stored["shelves"].T
     places = zip(pairwise(offsets_of(sizes)), pairwise(offsets_of(knots)), strict=True)
-    for own, count, (rows, curve) in zip(codes[activity].tolist(), offered.tolist(), places, strict=True):
+    for own, count, (rows, cohorts) in zip(codes[activity].tolist(), offered.tolist(), places, strict=True):
         shelf = context.shelves[own]
         shelf.offered = count
-        shelf.arrivals.times, shelf.arrivals.counts = stored["arrivals"][:, slice(*curve)]
+        for name in _COHORT_FIELDS:
+            setattr(shelf.cohorts, name, stored[f"cohort_{name}"][slice(*cohorts)].copy())
         if rows[1] > rows[0]:
             shelf.shelve(
                 transitions.facts[slice(*rows)],

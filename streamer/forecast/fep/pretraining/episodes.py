@@ -60,7 +60,7 @@ def _draw(log: Sequences, random: np.random.Generator) -> Episode | None:
     rows = runs.rows
     followed = rows[runs.position[rows] + 1 < runs.lengths[runs.run[rows]]]
     began = runs.time[runs.offsets[1:] - runs.asked]
-    frozen = len(runs) > 4 and random.random() < 0.35
+    frozen = len(runs) > 4 and random.random() < 0.3
     if frozen:
         newest = runs.run >= len(runs) - max(len(runs) // 7, 1)
         events, queries = rows[~newest[rows]], followed[newest[followed]]
@@ -70,7 +70,7 @@ def _draw(log: Sequences, random: np.random.Generator) -> Episode | None:
         # Mostly while cases still arrive, as on a live topic; sometimes as the last ones drain.
         arrived = np.searchsorted(runs.time[order], began[-1]) if len(runs) > 40 else len(order)
         reach = arrived if random.random() < 0.85 else random.integers(arrived, len(order) + 1)
-        ahead = int(np.clip(reach // 5, 12, QUERIES * 1.5))
+        ahead = int(np.clip(reach // 12, 12, QUERIES * 1.2))
         events, later = np.sort(order[: max(reach - ahead, 0)]), order[max(reach - ahead, 0) :][:ahead]
         queries = later[np.isin(later, followed)]
     observed = events[runs.position[events] > 0]
@@ -88,7 +88,9 @@ def _stretch(log: Sequences, size: float, random: np.random.Generator) -> Sequen
     kept = kept if len(kept) else np.arange(len(log))
     kept = kept[np.argsort(log.time[(log.offsets[1:] - log.asked)[kept]], kind="stable")]
     filled = np.cumsum(log.lengths[kept])
-    start = random.uniform(0, max(filled[-1] - size, 0))
+    start = np.clip(random.uniform(-0.2, 1.4), 0, 1) * max(
+        filled[-1] - size, 0
+    )  # a log's two ends are special
     return log.take(kept[np.searchsorted(filled, start) : np.searchsorted(filled, start + size) + 1])
 
 

@@ -115,7 +115,7 @@ def _match(network: FepNetwork, episode: Episode) -> Outcome:
     wait = sequences.gap_before(queries + 1)
     chance = activity.gather(1, target[:, None])[:, 0]
     activity_loss = -((chance + 1e-7).log() * (chance > 0)).mean()  # no model could name an unseen activity
-    typical = max(wait.mean(), lesson.transitions.facts["wait"].mean()) + 1e-3
+    typical = 0.8 * wait.mean() + 0.2 * lesson.transitions.facts["wait"].mean() + 1e-3
     shapes = np.stack([shelf.wait_shape for shelf in briefing.shelves])
     quantiles, _ = waits.summarise(histogram.detach().cpu().numpy(), shapes, briefing.shelf_of)
     loss = activity_loss + _wait_loss(histogram, wait, typical)

@@ -12,6 +12,7 @@ from streamer.forecast.sequences import Sequences, offsets_of
 
 HOUR, DAY, WEEK = 3600.0, 86_400.0, 604_800.0
 _LONGEST_CASE = 300
+History = list[tuple[float, int]]  # times and activities
 
 
 @dataclass
@@ -19,7 +20,7 @@ class _Case:
     kind: int  # hidden; it sways choices
     pace: float
     era: float  # how far through the log the case begins, from 0 to 1
-    events: list[tuple[float, int]] = field(default_factory=list)
+    events: History = field(default_factory=list)
     counts: dict[int, int] = field(default_factory=dict)
     over: bool = False
 
@@ -39,23 +40,26 @@ class _Designer:
         self.scale = random.choice([-5, -2, 0, 0, 0, 0, 1.5, 3]) + random.gauss(9.5, 1)
         self.office_share = random.choice([0, 0.5, 0.9, 0.9])
         self.tie_share = random.choice([0, 0, 0.1, 0.4])
-        self.drift_share = random.choice([0, 0, 0.2, 0.6])
+        self.drift_share = random.choice([0, 0.1, 0.3, 0.7])
         self.lifecycle_share = random.choice([0, 0, 0, 0.6])
         self.opens, self.hours = random.uniform(6, 10) * HOUR, random.uniform(7, 13) * HOUR
         self.workdays = random.choice([5, 5, 5, 6, 7])
 
     def drift(self) -> Callable[[_Case, float], float]:
-        """A shift that sets in at some point, at once or by degrees, for new cases or for all."""
-        if self.random.random() >= self.drift_share:
-            return lambda case, time: 0.0
-        size, moment = self.random.gauss(0, 2.5), self.random.random()
-        sharpness, by_start = self.random.choice([3, 10, 300]), self.random.random() < 0.4
+        """Shifts that set in at once or by degrees, for new cases or for all."""
+        random = self.random
+        count = random.choice([1, 1, 2, 5]) * (random.random() < self.drift_share)
+        shifts = [
+            (random.gauss(0, 2.5 / count**0.5), random.random(), random.choice([3, 10, 300]))
+            for _ in range(count)
+        ]
+        by_start = random.random() < 0.4
 
         def shift(case: _Case, time: float) -> float:
             era = case.era if by_start else time / self.span
-            return size * min(max((era - moment) * sharpness, 0), 1)
+            return sum(size * min(max((era - moment) * pace, 0), 1) for size, moment, pace in shifts)
 
-        return shift
+        return shift if shifts else lambda case, time: 0.0
 
     def in_office_hours(self, time: float) -> float:
         day, into = divmod(time - self.opens, DAY)
@@ -126,8 +130,13 @@ class _Designer:
         rules = [
             (random.randrange(self.activities + 1), random.choice([1, 1, 2, 3]), sway(0.5, 3.5)) for _ in "ab"
         ]
-        by_age, by_wait, by_hour = sway(0.2, 2.5), sway(0.25, 2.5), sway(0.1, 2)
+        by_age, by_wait, by_hour = sway(0.2, 2.5), sway(0.25, 2.5), sway(0.2, 2)
         old, slow = exp(self.scale + random.gauss(2, 1.5)), exp(self.scale + random.gauss(-1, 2))
+        cycle, phase, duty = (
+            random.choice([DAY, DAY, DAY, WEEK]),
+            random.random() * WEEK,
+            random.uniform(0.2, 0.6),
+        )
         drifts, indices = [self.drift() for _ in range(options)], range(options)
 
         def choose(case: _Case, time: float) -> int:
@@ -135,7 +144,7 @@ class _Designer:
             effects += [effect for activity, times, effect in rules if case.counts.get(activity, 0) >= times]
             if len(events) > 1:
                 effects += [by_age] * (time - events[0][0] > old) + [by_wait] * (time - events[-2][0] > slow)
-            effects += [by_hour] * ((time - self.opens) % DAY > self.hours * 0.6)
+            effects += [by_hour] * ((time - phase) % cycle < cycle * duty)
             odds = [exp(sum(e) + drift(case, time)) for *e, drift in zip(*effects, drifts, strict=True)]
             return random.choices(indices, odds)[0]
 
@@ -214,6 +223,15 @@ class _Designer:
         return {"choice": self.choice, "parallel": self.parallel}.get(shape, self.sequence)(parts)
 
 
+def _exported(cases: list[History], end: float, random: Random) -> list[History]:
+    """Exports select in ways that bend the waits: cut at a date, finished cases only, or lately finished."""
+    style = random.choices(["whole", "cut", "finished", "lately finished"], [7, 1, 2, 1])[0]
+    if style == "cut":
+        return [kept for case in cases if (kept := [event for event in case if event[0] <= end])]
+    earliest = end * random.uniform(0.4, 0.9) if style == "lately finished" else 0
+    return cases if style == "whole" else [case for case in cases if earliest <= case[-1][0] <= end]
+
+
 def simulate_process(seed: int, events: int = 14_000) -> Sequences:
     """A log of one random process, as whole cases in order of their start."""
     random = Random(seed)
@@ -225,7 +243,7 @@ def simulate_process(seed: int, events: int = 14_000) -> Sequences:
     )
     pace, noise = random.choice([0, 0.3, 0.7]), random.choice([0, 0, 0.01, 0.04])
 
-    def play(start: float, era: float) -> list[tuple[float, int]]:
+    def play(start: float, era: float) -> History:
         case = _Case(int(random.triangular(0, designer.kinds, 0)), random.gauss(0, pace), era)
         process(case, start)
         kept = [event for i, event in enumerate(case.events) if i == 0 or random.random() >= noise]
@@ -237,6 +255,7 @@ def simulate_process(seed: int, events: int = 14_000) -> Sequences:
     count, growth = max(events * len(trials) // sum(map(len, trials)), 1), random.choice([1, 1, 0.6, 1.4])
     eras = sorted(random.random() ** growth for _ in range(count))
     cases = sorted((play(era * designer.span, era) for era in eras), key=lambda case: case[0][0])
+    cases = _exported(cases, designer.span, random) or cases
     time, activity = np.array([event for case in cases for event in case]).T
     tick = random.choice([1e-3, 1, 1, 60, DAY if designer.scale > 11 else 1])
     monday = (4 + 7 * random.randrange(1500, 2800)) * DAY
