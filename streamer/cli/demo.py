@@ -5,7 +5,7 @@ weeks the process changes, and the monitor has to notice."""
 
 import sys
 
-from streamer.workflows.demo.ahead import compiling_ahead
+from streamer.workflows.demo.worker import start_worker
 from streamer.workflows.settings.demo import DemoSettings
 
 
@@ -17,7 +17,7 @@ def run(settings: DemoSettings) -> None:
         return
 
     print("Loading the model. The first run also compiles, which takes some seconds.", file=sys.stderr)
-    with compiling_ahead():
+    with start_worker() as worker:
         from streamer.workflows.demo.play import demo
 
-        demo(settings)
+        demo(settings, worker)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 Record = dict[str, Any]
 _HISTORY = 300  # readings, one a second
 _SMOOTHING = 5  # readings behind each point of a chart
-_MOST_EDGES = 40
+_MOST_EDGES = 24
 
 
 class StatusPage:
@@ -80,7 +80,18 @@ def _graph(monitor: Status) -> Markup | None:
         return None
     alerted = {(alert["source"], alert["target"]) for alert in monitor.recent}
     edges = [Edge(e.source, e.target, e.effect, (e.source, e.target) in alerted) for e in monitor.graph.edges]
-    return network_chart(sorted(edges, key=lambda edge: (not edge.alerted, -abs(edge.effect)))[:_MOST_EDGES])
+    shown = sorted(edges, key=lambda edge: (not edge.alerted, -abs(edge.effect)))[:_MOST_EDGES]
+    return network_chart(shown, _in_order_of_flow(shown))
+
+
+def _in_order_of_flow(edges: list[Edge]) -> list[str]:
+    """Activities with many ancestors come late, so that the ring reads roughly as the process runs."""
+    ancestors = {name: {name} for edge in edges for name in (edge.source, edge.target)}
+    for _ in ancestors:
+        for edge in edges:
+            if edge.effect > 0:
+                ancestors[edge.target] |= ancestors[edge.source]
+    return sorted(ancestors, key=lambda name: (len(ancestors[name]), name))
 
 
 def _charts(readings: list[Reading], models: list[str]) -> dict[str, Markup]:
@@ -102,7 +113,7 @@ def _charts(readings: list[Reading], models: list[str]) -> dict[str, Markup]:
         [
             chart("Throughput", throughput, y_format="{:,g}".format),
             chart("Latency, record to forecast", latency, y_format=format_duration),
-            chart("Next activity forecast rightly", accuracy, y_format="{:.0%}".format, y_range=(0, 1)),
+            chart("Accuracy of the next activity", accuracy, y_format="{:.0%}".format, y_range=(0, 1)),
         ]
     )
 

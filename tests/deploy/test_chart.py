@@ -6,7 +6,7 @@ import pytest
 
 from streamer.cli.commands import load_command
 from streamer.cli.options import options_of
-from tests.support.chart import CHART, SASL, container, helm, pod, rendered
+from tests.support.chart import CHART, SASL, container, helm, pod_template, rendered
 from tests.support.tools import ROOT
 
 MODELS = {"volume": {"persistentVolumeClaim": {"claimName": "models"}}, "paths": ["june"]}
@@ -71,7 +71,7 @@ def test_only_forecasters_take_a_gpu_and_they_do_not_surge():
     assert "--device=cuda" in container(objects)["args"]
     assert container(objects)["image"].endswith("-cuda")
     assert container(objects)["resources"]["limits"]["nvidia.com/gpu"] == 1
-    assert pod(objects)["spec"]["tolerations"][0]["key"] == "nvidia.com/gpu"
+    assert pod_template(objects)["spec"]["tolerations"][0]["key"] == "nvidia.com/gpu"
     assert objects["Deployment/forecaster"]["spec"]["strategy"]["rollingUpdate"]["maxSurge"] == 0
     assert objects["Deployment/monitor"] == rendered()["Deployment/monitor"]
 
@@ -79,8 +79,8 @@ def test_only_forecasters_take_a_gpu_and_they_do_not_surge():
 @pytest.mark.parametrize("change", [{"paths": ["july"]}, {"revision": "2"}])
 def test_a_change_of_model_rolls_the_forecasters_only(change):
     before, after = rendered(models=MODELS), rendered(models=MODELS | change)
-    assert pod(before) != pod(after)
-    assert pod(before, "monitor") == pod(after, "monitor")
+    assert pod_template(before) != pod_template(after)
+    assert pod_template(before, "monitor") == pod_template(after, "monitor")
 
 
 def test_resources_follow_the_cache_and_the_threads():

@@ -32,9 +32,9 @@ def rendered(**values):
     }
 
 
-def pod(objects, component="forecaster"):
+def pod_template(objects, component="forecaster"):
     return objects[f"Deployment/{component}"]["spec"]["template"]
 
 
 def container(objects, component="forecaster"):
-    return pod(objects, component)["spec"]["containers"][0]
+    return pod_template(objects, component)["spec"]["containers"][0]

@@ -3,8 +3,9 @@
 import signal
 import time
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from multiprocessing.pool import AsyncResult, Pool
 
 import msgspec
 
@@ -29,34 +30,39 @@ _PLANTED = (
     f"The process changes now: {CHANGE.chance:.0%} of '{CHANGE.source}' events lead to an extra "
     f"'{CHANGE.target}'. The monitor has not been told."
 )
-_CASES_ON_PAGE = 6
+_CASES_ON_PAGE = 7
 
 
-def demo(settings: DemoSettings) -> None:
+def demo(settings: DemoSettings, worker: Pool) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     story = Story(settings.seconds, settings.seed)
     core = EngineCore(load_models(settings.model), settings.engine_options(durable=False))
     health, page = Health(), StatusPage("Simulated orders")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with ExitStack() as stack:
-        screen = stack.enter_context(open_screen(_listen(stack, settings, health, page), core.outlook.id))
-        watch = None if settings.no_alerts else stack.enter_context(closing(_Watch(page, screen)))
-        with suppress(KeyboardInterrupt):
-            due = None
-            for batch in story.batches():
-                forecasts = _forecast(core, batch)
+    with (
+        ExitStack() as stack,
+        open_screen(_listen(stack, settings, health, page), core.outlook.id) as screen,
+        suppress(KeyboardInterrupt),
+    ):
+        watch = None if settings.no_alerts else _Watch(worker, page, screen)
+        for batch in _paced(story.batches()):
+            for forecasts in _forecast(core, batch):
                 health.ready("demo")
-                page.show_cases(
-                    [record for record in forecasts if record["next"]][: -_CASES_ON_PAGE - 1 : -1]
-                )
+                page.show_cases(forecasts[-_CASES_ON_PAGE:])
                 screen.show_forecasts(forecasts)
-                if batch.time[-1] >= story.changes_at:
-                    screen.announce(_PLANTED)
-                if watch:
-                    watch.observe(batch)
-                due = (due or time.monotonic()) + TICK
-                time.sleep(max(0, due - time.monotonic()))
+            if batch.time[-1] >= story.changes_at:
+                screen.announce(_PLANTED)
             if watch:
-                watch.collect(wait=True)
+                watch.observe(batch)
+        if watch:
+            watch.collect(wait=True)
+
+
+def _paced(batches: Iterator[Events]) -> Iterator[Events]:
+    """One a tick. Time lost to compiling is not made up, or the story's start would flash past."""
+    for batch in batches:
+        due = time.monotonic() + TICK
+        yield batch
+        time.sleep(max(0, due - time.monotonic()))
 
 
 def _listen(stack: ExitStack, settings: DemoSettings, health: Health, page: StatusPage) -> str:
@@ -69,37 +75,34 @@ def _listen(stack: ExitStack, settings: DemoSettings, health: Health, page: Stat
         return stack.enter_context(serving(settings.host, 0, health, page))
 
 
-def _forecast(core: EngineCore, events: Events) -> list[Record]:
-    """The newest records, read back from the JSON that a subscriber would get."""
+def _forecast(core: EngineCore, events: Events) -> Iterator[list[Record]]:
+    """Of each step, the newest forecast after each activity, as a subscriber would get it."""
     arrived = time.perf_counter()
-    lines: list[bytes] = []
     for turn in run_through(core, events):
-        lines += encode_forecasts(turn.step.forecasts).splitlines()
+        lines = encode_forecasts(turn.step.forecasts).splitlines()
         record_step(core, turn.step)
         metrics.BATCH_SIZE.observe(len(turn.events))
         metrics.END_TO_END_SECONDS.observe_many([time.perf_counter() - arrived] * len(turn.events))
-    return [msgspec.json.decode(line) for line in lines[-20:]]
+        records = [msgspec.json.decode(line) for line in lines[-100:]]
+        newest = {record["activity"]: record for record in records if record["p_end"] != 1}
+        yield sorted(newest.values(), key=lambda record: record["origin"]["offset"])
 
 
 class _Watch:
-    """The monitor, with its fits on another thread so that forecasts keep coming."""
+    """The monitor, with its fits in another process so that forecasts keep coming."""
 
-    def __init__(self, page: StatusPage, screen: Screen) -> None:
-        self._page, self._screen = page, screen
+    def __init__(self, worker: Pool, page: StatusPage, screen: Screen) -> None:
+        self._worker, self._page, self._screen = worker, page, screen
         self._monitor = Monitor(MonitorOptions(graph=True))
-        self._worker = ThreadPoolExecutor(1, "monitor")
-        self._running: deque[Future[Result]] = deque()
+        self._running: deque[AsyncResult[Result]] = deque()
 
     def observe(self, events: Events) -> None:
-        self._running.extend(self._worker.submit(job.run) for job in self._monitor.observe(events))
+        self._running.extend(self._worker.apply_async(job.run) for job in self._monitor.observe(events))
         self.collect(wait=False)
 
     def collect(self, wait: bool) -> None:
-        while self._running and (wait or self._running[0].done()):
-            for alert in self._monitor.apply(self._running.popleft().result()):
+        while self._running and (wait or self._running[0].ready()):
+            for alert in self._monitor.apply(self._running.popleft().get()):
                 metrics.ALERTS.labels(alert["kind"]).inc()
                 self._screen.show_alert(alert)
         self._page.show_monitor(self._monitor.status())
-
-    def close(self) -> None:
-        self._worker.shutdown(cancel_futures=True)

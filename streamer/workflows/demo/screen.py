@@ -32,12 +32,11 @@ class Screen:
         if not forecasts or time.monotonic() - self._drawn < _REDRAW_SECONDS:
             return
         self._drawn = time.monotonic()
-        telling = [record for record in forecasts if record["next"]] or forecasts
         if self._live:
             date = Text(f"{forecasts[-1]['timestamp'][:10]}  ", "bold") + self.score()
-            self._live.update(Group(_table(telling[-_ROWS:]), date), refresh=True)
+            self._live.update(Group(_table(forecasts[-_ROWS:]), date), refresh=True)
         else:
-            self.say(describe(telling[-1]))
+            self.say(describe(forecasts[-1]))
 
     def show_alert(self, alert: Record) -> None:
         self.say(describe(alert), "bold red")
