@@ -13,6 +13,9 @@ def compiled(function: Function) -> Function:
     return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
-def vectorised(function: Function) -> Function:
-    """As `compiled`, but sums may be reordered, which SIMD needs. Inputs must be finite."""
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=True)(function))
+def inlined(function: Function) -> Function:
+    """For a step of a compiled loop that must cost no call. It may not allocate."""
+    return cast(
+        Function,
+        numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, _nrt=False)(function),
+    )

@@ -1,68 +1,53 @@
 """Attention straight from the cache's pages on a CPU, with no gathering and no padding."""
 
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from streamer.attention import simd
 from streamer.attention.layout import Layout
-from streamer.attention.simd import exp, larger
-from streamer.compiled import vectorised
+from streamer.attention.simd import LANES, load, spread, store
+from streamer.compiled import compiled
 
 
-@cache
-def _kernel(heads: int, width: int) -> Callable[..., None]:
-    """One kernel per shape: with constant bounds, the inner loops become a few vector instructions."""
-    scale = np.float32(width**-0.5)
-
-    @vectorised
-    def attend(
-        query: Any, keys: Any, values: Any, slots: Any, first: Any, seen: Any, sink: bool, out: Any
-    ) -> None:
-        weights = np.empty((heads, seen.max() + 16), np.float32)
-        for row in range(len(query)):
-            own = slots[first[row] : first[row] + seen[row]]
-            for probe in range(query.shape[1]):
-                q, result = query[row, probe], out[row, probe]
-                for j in range(len(own)):
-                    key = keys[own[j]]
-                    for head in range(heads):
-                        score = np.float32(0)
-                        for d in range(width):
-                            score += q[head * width + d] * key[head * width + d]
-                        weights[head, j] = score * scale
-                for head in range(heads):
-                    scores = weights[head]
-                    top = np.float32(0) if sink else scores[0]
-                    for j in range(len(own)):
-                        top = larger(top, scores[j])
-                    total = exp(-top) if sink else np.float32(0)
-                    for j in range(len(own)):
-                        scores[j] = exp(scores[j] - top)
-                        total += scores[j]
-                    mixed = result[head * width : (head + 1) * width]
-                    mixed[:] = 0
-                    for j in range(len(own)):
-                        value, weight = values[own[j]], scores[j] / total
-                        for d in range(width):
-                            mixed[d] += weight * value[head * width + d]
-
-    return attend
+@compiled
+def _attend(
+    query: Any, keys: Any, values: Any, slots: Any, first: Any, seen: Any, sink: bool, out: Any
+) -> None:
+    rows, probes, heads, width = query.shape
+    weights, scale = np.zeros(len(slots) + LANES, np.float32), np.float32(1 / np.sqrt(width))
+    for row in range(rows):
+        for probe_head in range(probes * heads):
+            own, head = (row * probes * heads + probe_head) * width, probe_head % heads
+            for j in range(seen[row]):
+                key = (slots[first[row] + j] * heads + head) * width
+                products = load(query, own) * load(keys, key)
+                for part in range(LANES, width, LANES):
+                    products = products + load(query, own + part) * load(keys, key + part)
+                weights[j] = simd.total(products) * scale
+            top, total, _ = simd.exponentiate(weights, 0, seen[row], 0.0 if sink else -np.inf)
+            share = spread(1 / (total + np.exp(-top) if sink else total))
+            for part in range(0, width, LANES):
+                mixed = spread(0)
+                for j in range(seen[row]):
+                    mixed = mixed + spread(weights[j]) * load(
+                        values, (slots[first[row] + j] * heads + head) * width + part
+                    )
+                store(out, own + part, mixed * share)
 
 
 def cpu_attention(query: Tensor, keys: Tensor, values: Tensor, layout: Layout, sink: bool) -> Tensor:
-    """As `padded_attention`, for float32 on a CPU."""
+    """As `padded_attention`, for float32 on a CPU and a head width that is a multiple of 16."""
     out = torch.empty(query.shape)
-    _kernel(*query.shape[2:])(
-        query.contiguous().flatten(2).numpy(),
-        keys.flatten(1).numpy(),
-        values.flatten(1).numpy(),
+    _attend(
+        query.contiguous().numpy(),
+        keys.numpy(),
+        values.numpy(),
         layout.slots,
         *layout.reach,
         sink,
-        out.flatten(2).numpy(),
+        out.numpy(),
     )
     return out

@@ -13,13 +13,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from streamer.attention.simd import exp, larger, popcount
-from streamer.compiled import vectorised
+from streamer.attention import simd
+from streamer.attention.simd import LANES, load, spread, store
+from streamer.compiled import compiled, inlined
 
 LABEL_HEADS, BIN_HEADS = 4, 3
 HEADS = LABEL_HEADS + BIN_HEADS
-SET_STEP, SET_CAP = np.float32(0.25), np.float32(3)
-_TILE = 256  # keys whose distances stay in the first-level cache
+SET_STEP, SET_CAP = 0.25, 3.0
+BLOCK = 2 * LANES  # keys scored at a time
 
 
 class Points(NamedTuple):
@@ -30,7 +31,7 @@ class Points(NamedTuple):
 
 
 class Keys(NamedTuple):
-    """One column per key, so that loops over keys vectorise. Columns from `size` on are spare."""
+    """One column per key, so that loops over keys vectorise. At least BLOCK spare columns follow `size`."""
 
     size: int
     coordinates: NDArray[np.float32]
@@ -46,32 +47,35 @@ class Attended(NamedTuple):
     evidence: Tensor  # [queries, 2, HEADS]: log of the total weight, and of the effective number of keys
 
 
-@vectorised
-def measure(coordinates: Any, sets: Any, keys: Keys, periods: Any, start: int, stop: int, out: Any) -> None:
-    """The distances from one query to the keys `start` to `stop`, as rows of `out`."""
-    for axis in range(len(coordinates)):
-        own, period, others, row = (
-            coordinates[axis],
-            periods[axis],
-            keys.coordinates[axis, start:stop],
-            out[axis],
-        )
-        for j in range(len(others)):
-            apart = abs(others[j] - own)
-            row[j] = -larger(larger(-apart, apart - period), np.float32(-1))
-    for axis in range(len(sets)):
-        members, other_sets, row = sets[axis], keys.sets[axis, start:stop], out[len(coordinates) + axis]
-        for j in range(len(other_sets)):
-            row[j] = -larger(-np.float32(np.int32(popcount(other_sets[j] ^ members))) * SET_STEP, -SET_CAP)
+@inlined
+def _apart(keys: Keys, axis: int, key: int, own: float, period: float) -> Any:
+    gap = simd.magnitude(load(keys.coordinates, axis * len(keys.label) + key) - spread(own))
+    return simd.smaller(simd.smaller(gap, spread(period) - gap), spread(1))
 
 
-@vectorised
-def distances(points: Points, keys: Keys, periods: Any) -> NDArray[np.float32]:
-    """[queries, distances, keys]"""
-    out = np.empty((len(points.sets), len(keys.coordinates) + len(keys.sets), keys.size), np.float32)
-    for query in range(len(out)):
-        measure(points.coordinates[query], points.sets[query], keys, periods, 0, keys.size, out[query])
-    return out
+@inlined
+def _unshared(keys: Keys, axis: int, key: int, own: int) -> Any:
+    members = simd.differing_bits(keys.sets, axis * len(keys.label) + key, own)
+    return simd.smaller(members * spread(SET_STEP), spread(SET_CAP))
+
+
+@compiled
+def distances(points: Points, keys: Keys, periods: Any, starts: Any, count: int) -> NDArray[np.float32]:
+    """[queries, distances, count]: from each query to `count` keys, beginning at its own start."""
+    queries, axes, sets = len(starts), len(keys.coordinates), len(keys.sets)
+    out, at = np.empty(queries * (axes + sets) * count + LANES, np.float32), 0
+    for query in range(queries):
+        for axis in range(axes + sets):
+            for j in range(0, count, LANES):  # what overshoots a row is written over by the next
+                key = starts[query] + j
+                if axis < axes:
+                    store(
+                        out, at + j, _apart(keys, axis, key, points.coordinates[query, axis], periods[axis])
+                    )
+                else:
+                    store(out, at + j, _unshared(keys, axis - axes, key, points.sets[query, axis - axes]))
+            at += count
+    return out[:at].reshape(queries, axes + sets, count)
 
 
 def plain_match(scores: Tensor, label: Tensor, bin: Tensor, labels: int, bins: int) -> Attended:
@@ -89,40 +93,73 @@ def plain_match(scores: Tensor, label: Tensor, bin: Tensor, labels: int, bins: i
     return Attended(averaged[0], averaged[1], torch.stack([total, effective], 1))
 
 
-@vectorised
-def _weigh(weights: Any, first: int, rows: Any, start: int, scores: Any, at: int, count: int) -> None:
-    """scores += weights @ rows, eight rows at a time, which keeps the multipliers busy."""
-    for f in range(0, len(rows), 8):
-        stop = start + count
-        a, b, c, d = (
-            rows[f, start:stop],
-            rows[f + 1, start:stop],
-            rows[f + 2, start:stop],
-            rows[f + 3, start:stop],
-        )
-        e, g, h, i = (
-            rows[f + 4, start:stop],
-            rows[f + 5, start:stop],
-            rows[f + 6, start:stop],
-            rows[f + 7, start:stop],
-        )
+@inlined
+def _weighed(sums: Any, weights: Any, query: int, row: int, values: Any) -> Any:
+    """Add one row of values to each head's sums. Spelt out, so that the sums stay in registers."""
+    return (
+        sums[0] + spread(weights[query, 0, row]) * values,
+        sums[1] + spread(weights[query, 1, row]) * values,
+        sums[2] + spread(weights[query, 2, row]) * values,
+        sums[3] + spread(weights[query, 3, row]) * values,
+        sums[4] + spread(weights[query, 4, row]) * values,
+        sums[5] + spread(weights[query, 5, row]) * values,
+        sums[6] + spread(weights[query, 6, row]) * values,
+    )
+
+
+@inlined
+def _score(query: int, points: Points, weights: Any, keys: Keys, periods: Any, scores: Any) -> None:
+    axes, sets, zero = len(keys.coordinates), len(keys.sets), spread(0)
+    for key in range(0, keys.size, BLOCK):
+        low = high = (zero, zero, zero, zero, zero, zero, zero)
+        for axis in range(axes):
+            own, period = points.coordinates[query, axis], periods[axis]
+            low = _weighed(low, weights, query, axis, _apart(keys, axis, key, own, period))
+            high = _weighed(high, weights, query, axis, _apart(keys, axis, key + LANES, own, period))
+        for axis in range(sets):
+            members = points.sets[query, axis]
+            low = _weighed(low, weights, query, axes + axis, _unshared(keys, axis, key, members))
+            high = _weighed(high, weights, query, axes + axis, _unshared(keys, axis, key + LANES, members))
+        for axis in range(len(keys.vectors)):
+            row, at = axes + sets + axis, axis * len(keys.label) + key
+            low = _weighed(low, weights, query, row, load(keys.vectors, at))
+            high = _weighed(high, weights, query, row, load(keys.vectors, at + LANES))
         for head in range(HEADS):
-            w, out = weights[head, first + f :], scores[head, at : at + count]
-            w0, w1, w2, w3, w4, w5, w6, w7 = w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7]
-            for j in range(count):
-                out[j] += (
-                    w0 * a[j]
-                    + w1 * b[j]
-                    + w2 * c[j]
-                    + w3 * d[j]
-                    + w4 * e[j]
-                    + w5 * g[j]
-                    + w6 * h[j]
-                    + w7 * i[j]
-                )
+            store(scores, head * scores.shape[1] + key, low[head])
+            store(scores, head * scores.shape[1] + key + LANES, high[head])
 
 
-@vectorised
+@compiled
+def _by_class(classes: Any, size: int, count: int) -> tuple[Any, Any]:
+    """The keys in order of class, and where each class ends."""
+    ends, order = np.zeros(count + 1, np.uint32), np.zeros(size, np.uint32)
+    for key in range(size):
+        ends[classes[key] + 1] += 1
+    for each in range(count):
+        ends[each + 1] += ends[each]
+    for key in range(size):
+        order[ends[classes[key]]] = key
+        ends[classes[key]] += 1
+    return order, ends[:count]
+
+
+@inlined
+def _collect(shares: Any, first: int, order: Any, ends: Any, scales: Any, out: Any, query: int) -> None:
+    """Sum four heads' shares by class. Of a head that `out` lacks, the sums are dropped."""
+    start = np.uint32(0)
+    for each in range(len(ends)):
+        if ends[each] > start:
+            a = b = c = d = np.float32(0)
+            for place in range(start, ends[each]):
+                key = order[place]
+                a, b = a + shares[first, key], b + shares[first + 1, key]
+                c, d = c + shares[first + 2, key], d + shares[first + 3, key]
+            for head in range(out.shape[1]):
+                out[query, head, each] = (a, b, c, d)[head] * scales[first + head]
+            start = ends[each]
+
+
+@compiled
 def fused_match(
     queries: Any,
     points: Points,
@@ -133,36 +170,19 @@ def fused_match(
     bins: Any,
     evidence: Any,
 ) -> None:
-    """`plain_match` for the rows `queries` on a CPU, added into the last three arrays.
-
-    The numbers of distances and of vector components must be multiples of 8.
-    """
-    size, measured = keys.size, len(keys.coordinates) + len(keys.sets)
-    apart, scores = np.empty((measured, _TILE), np.float32), np.empty((HEADS, size), np.float32)
+    """`plain_match` for the rows `queries` on a CPU, written into the last three arrays, which hold zeros."""
+    scores, scales = (
+        np.zeros((HEADS + 1, (keys.size // BLOCK + 2) * BLOCK), np.float32),
+        np.zeros(HEADS, np.float32),
+    )
+    by_label, label_ends = _by_class(keys.label, keys.size, labels.shape[2])
+    by_bin, bin_ends = _by_class(keys.bin, keys.size, bins.shape[2])
     for query in queries:
-        scores[:] = 0
-        for start in range(0, size, _TILE):
-            count = min(_TILE, size - start)
-            measure(points.coordinates[query], points.sets[query], keys, periods, start, start + count, apart)
-            _weigh(weights[query], 0, apart, 0, scores, start, count)
-            _weigh(weights[query], measured, keys.vectors, start, scores, start, count)
+        _score(query, points, weights, keys, periods, scores)
         for head in range(HEADS):
-            row = scores[head]
-            top, total, squares = row[0], np.float32(0), np.float32(0)
-            for j in range(size):
-                top = larger(top, row[j])
-            for j in range(size):
-                row[j] = exp(larger(row[j] - top, np.float32(-40)))  # the floor keeps squares normal
-                total += row[j]
-                squares += row[j] * row[j]
-            for j in range(size):
-                row[j] /= total
+            top, total, squares = simd.exponentiate(scores, head * scores.shape[1], keys.size, -np.inf)
+            scales[head] = 1 / total
             evidence[query, 0, head] = top + np.log(total)
             evidence[query, 1, head] = np.log(total * total / squares)
-        by_label, by_bin = labels[query], bins[query]
-        for j in range(size):
-            label, bin = np.uint32(keys.label[j]), np.uint32(keys.bin[j])
-            for head in range(LABEL_HEADS):
-                by_label[head, label] += scores[head, j]
-            for head in range(BIN_HEADS):
-                by_bin[head, bin] += scores[LABEL_HEADS + head, j]
+        _collect(scores, 0, by_label, label_ends, scales, labels, query)
+        _collect(scores, LABEL_HEADS, by_bin, bin_ends, scales, bins, query)

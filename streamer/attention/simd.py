@@ -1,38 +1,158 @@
-"""Arithmetic for compiled loops that LLVM turns into vector instructions."""
+"""Vectors of 16 floats for compiled loops. LLVM maps them to whatever registers the processor has.
 
+Left to itself it keeps sums in memory, and calls the C library's `exp` lane by lane.
+"""
+
+import operator
+from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
-from numba.extending import intrinsic
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, models, overload, register_model
 
-LOG2_E = np.float32(1.4426950408889634)
+from streamer.compiled import inlined
+
+LANES = 16
+_FLOATS, _INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
+_FAST = ("fast",)
+
+
+class _LanesType(types.Type):
+    pass
+
+
+_lanes = _LanesType("Lanes")
+
+
+@register_model(_LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _FLOATS)
+
+
+def _call(builder: Any, name: str, returns: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(returns, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    if signature.args[0].layout != "C":
+        raise TypeError("lanes need a contiguous array")
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    element = context.get_data_type(signature.args[0].dtype)
+    return builder.bitcast(
+        builder.gep(array.data, [arguments[1]]), ir.VectorType(element, LANES).as_pointer()
+    )
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    one = builder.insert_element(ir.VectorType(value.type, LANES)(ir.Undefined), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(one, one, _INTEGERS(None))
 
 
 @intrinsic
-def popcount(_context: Any, bits: Any) -> Any:
-    return bits(bits), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
+def load(_typing: Any, array: Any, _at: Any) -> Any:
+    """The floats from flat index `at` of a contiguous array. Nothing checks that all 16 exist."""
+    return _lanes(array, types.int64), lambda *site: site[1].load(_address(*site), align=4)
 
 
 @intrinsic
-def larger(_context: Any, a: Any, b: Any) -> Any:
-    """`max` of two finite floats, in the form that vectorises as a reduction."""
+def store(_typing: Any, array: Any, _at: Any, _value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
 
-    def generate(_context: Any, builder: Any, _signature: Any, pair: Any) -> Any:
-        fast = ("fast",)
-        return builder.select(builder.fcmp_ordered(">", *pair, flags=fast), *pair, flags=fast)
-
-    return a(a, b), generate
+    return types.void(array, types.int64, _lanes), generate
 
 
-@numba.njit(inline="always", fastmath=True)
-def exp(x: np.float32) -> np.float32:
-    """e to the power `x`, for x <= 0, good to 4 parts in a million. The C library's is called lane by lane."""
-    power = larger(x * LOG2_E, np.float32(-100))
-    whole = np.rint(power)
+@intrinsic
+def spread(_typing: Any, _number: Any) -> Any:
+    return _lanes(types.float32), lambda _context, builder, _signature, number: _spread(builder, number[0])
+
+
+@intrinsic
+def differing_bits(_typing: Any, array: Any, _at: Any, _bits: Any) -> Any:
+    """How many bits of each of 16 int64 values differ from `bits`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        words = builder.load(_address(context, builder, signature, arguments), align=8)
+        differing = builder.xor(words, _spread(builder, arguments[2]))
+        counts = _call(builder, f"llvm.ctpop.v{LANES}i64", words.type, differing)
+        return builder.sitofp(builder.trunc(counts, _INTEGERS), _FLOATS)
+
+    return _lanes(array, types.int64, types.int64), generate
+
+
+def _unary(build: Callable[[Any, Any], Any], returns: Any = _lanes) -> Any:
+    return intrinsic(lambda _typing, a: (returns(a), lambda _c, builder, _s, pair: build(builder, *pair)))
+
+
+def _binary(build: Callable[[Any, Any, Any], Any]) -> Any:
+    return intrinsic(
+        lambda _typing, a, b: (_lanes(a, b), lambda _c, builder, _s, pair: build(builder, *pair))
+    )
+
+
+def _operator(symbol: Any, instruction: str) -> None:
+    apply = _binary(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=_FAST))
+    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == _lanes else None)
+
+
+def _choose(comparison: str) -> Any:
+    return _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b))
+
+
+def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    for half in (8, 4, 2, 1):
+        partner = builder.shuffle_vector(vector, vector, _INTEGERS([lane ^ half for lane in range(LANES)]))
+        vector = combine(vector, partner)
+    return builder.extract_element(vector, ir.IntType(32)(0))
+
+
+def _power_of_two(builder: Any, whole: Any) -> Any:
+    biased = builder.add(builder.fptosi(whole, _INTEGERS), _INTEGERS(127))
+    return builder.bitcast(builder.shl(biased, _INTEGERS(23)), _FLOATS)
+
+
+_operator(operator.add, "fadd")
+_operator(operator.sub, "fsub")
+_operator(operator.mul, "fmul")
+larger, smaller = _choose(">"), _choose("<")
+magnitude = _unary(lambda builder, a: _call(builder, f"llvm.fabs.v{LANES}f32", _FLOATS, a))
+total = _unary(lambda builder, a: _fold(builder, a, builder.fadd), types.float32)
+largest = _unary(
+    lambda builder, a: _fold(builder, a, lambda x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y)),
+    types.float32,
+)
+_nearest_whole = _unary(lambda builder, a: _call(builder, f"llvm.rint.v{LANES}f32", _FLOATS, a))
+_two_to_the = _unary(_power_of_two)
+
+
+@inlined
+def _exp(x: Any) -> Any:
+    """For x <= 0, good to 4 parts in a million. It stops at 2**-60, so that even squares stay normal."""
+    power = larger(x * spread(np.log2(np.e)), spread(-60))
+    whole = _nearest_whole(power)
     part = power - whole
-    series = np.float32(1.3333558e-3) * part + np.float32(9.6181291e-3)
-    series = series * part + np.float32(5.5504109e-2)
-    series = series * part + np.float32(2.4022651e-1)
-    series = series * part + np.float32(6.9314718e-1)
-    return (series * part + np.float32(1)) * np.int32((np.int32(whole) + 127) << 23).view(np.float32)
+    series = (spread(1.3333558e-3) * part + spread(9.6181291e-3)) * part + spread(5.5504109e-2)
+    series = (series * part + spread(2.4022651e-1)) * part + spread(6.9314718e-1)
+    return (series * part + spread(1)) * _two_to_the(whole)
+
+
+@inlined
+def exponentiate(scores: Any, at: int, count: int, floor: float) -> tuple[float, float, float]:
+    """Turn `count` scores into exp(score - top), where top is their largest or `floor`.
+
+    Gives top, the sum and the sum of squares. The 16 floats after the scores are overwritten.
+    """
+    store(scores, at + count, spread(-1e30))
+    tops, sums, squares = spread(floor), spread(0), spread(0)
+    for place in range(at, at + count, LANES):
+        tops = larger(tops, load(scores, place))
+    top = largest(tops)
+    for place in range(at, at + count, LANES):
+        weights = _exp(load(scores, place) - spread(top))
+        store(scores, place, weights)
+        sums, squares = sums + weights, squares + weights * weights
+    return top, total(sums), total(squares)

@@ -4,13 +4,10 @@ The weekday decides everything in one process and nothing in another. No pretrai
 so the network is told.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.attention.match import Keys, measure
-from streamer.compiled import vectorised
+from streamer.attention.match import Keys, Points, distances
 from streamer.forecast.fep.traits import DISTANCES, PERIODS
 
 # Per distance: its spread, then for activity and for wait its correlation and its ridge coefficient.
@@ -22,7 +19,7 @@ def relevance_of(keys: Keys) -> NDArray[np.float32]:
     """[DISTANCES, STATISTICS], shrunk towards 0 when there are few keys."""
     if keys.size < 8:
         return np.zeros((DISTANCES, STATISTICS), np.float32)
-    pairs = _centred_pairs(keys, PERIODS)
+    pairs = _centred_pairs(keys)
     covariance = (pairs @ pairs.T).astype(np.float64) / pairs.shape[1]
     spread = np.sqrt(covariance.diagonal())
     correlation = covariance / np.outer(spread + 0.02, spread + 0.02)
@@ -32,26 +29,20 @@ def relevance_of(keys: Keys) -> NDArray[np.float32]:
     return np.column_stack([2 * spread[:DISTANCES], effects]).astype(np.float32)
 
 
-@vectorised
-def _centred_pairs(keys: Keys, periods: Any) -> Any:
-    """For pairs of keys, their distances and then how their activities and waits differ."""
-    probes, partners = min(_PROBES, keys.size), min(_PARTNERS, keys.size // 2)
-    pairs = np.empty((DISTANCES + 2, probes * partners), np.float32)
-    block = np.empty((DISTANCES + 2, partners), np.float32)
-    for i in range(probes):
-        probe = i * keys.size // probes
-        start = i * 7919 % (keys.size - partners + 1)
-        if start <= probe < start + partners:  # a key must not be its own partner
-            start = probe + 1 if probe + partners < keys.size else probe - partners
-        own = keys.coordinates[:, probe].copy(), keys.sets[:, probe].copy()
-        measure(own[0], own[1], keys, periods, start, start + partners, block)
-        for j in range(partners):
-            block[DISTANCES, j] = keys.label[start + j] != keys.label[probe]
-            block[DISTANCES + 1, j] = min(abs(keys.bin[start + j] - keys.bin[probe]), 8) / 8
-        for axis in range(DISTANCES + 2):
-            row, out, total = block[axis], pairs[axis, i * partners :], np.float32(0)
-            for j in range(partners):
-                total += row[j]
-            for j in range(partners):
-                out[j] = row[j] - total / np.float32(partners)
-    return pairs
+def _centred_pairs(keys: Keys) -> NDArray[np.float32]:
+    """[DISTANCES + 2, pairs of keys]: their distances, then how their activities and waits differ."""
+    count, width = min(_PROBES, keys.size), min(_PARTNERS, keys.size // 2)
+    probes = np.arange(count) * keys.size // count
+    starts = np.arange(count) * 7919 % (keys.size - width + 1)
+    beside = np.where(probes + width < keys.size, probes + 1, probes - width)
+    starts = np.where(
+        (starts <= probes) & (probes < starts + width), beside, starts
+    )  # no key is its own partner
+    partners = starts[:, None] + np.arange(width)
+    points = Points(keys.coordinates.T[probes], keys.sets.T[probes])
+    pairs = np.empty((DISTANCES + 2, count, width), np.float32)
+    pairs[:DISTANCES] = distances(points, keys, PERIODS, starts, width).transpose(1, 0, 2)
+    pairs[DISTANCES] = keys.label[partners] != keys.label[probes, None]
+    pairs[DISTANCES + 1] = np.minimum(np.abs(keys.bin[partners] - keys.bin[probes, None]), 8) / 8
+    pairs -= pairs @ np.full((width, 1), 1 / width, np.float32)
+    return pairs.reshape(DISTANCES + 2, -1)

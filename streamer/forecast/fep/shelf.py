@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.attention.match import Keys, Points
+from streamer.attention.match import BLOCK, Keys, Points
 from streamer.forecast import waits
 from streamer.forecast.fep.cohorts import BANDS, Cohorts, band_of
 from streamer.forecast.fep.relevance import relevance_of
@@ -108,8 +108,10 @@ class Shelf:
         """Put transition `order[i]` in column `i`, counting the `held` ones first and then the batch's."""
         size, room = len(order), len(self.source)
         columns = [*self.keys[1:], self.source]
-        if size > room:
-            growth = size + size // 4 + 16 - room
+        if size + BLOCK > room:
+            growth = (
+                (size * 5 // 4 // BLOCK + 2) * BLOCK + BLOCK // 2 - room
+            )  # no power of two, for the CPU's caches
             columns = [np.concatenate([c, np.zeros((*c.shape[:-1], growth), c.dtype)], -1) for c in columns]
         moved = np.flatnonzero((order < held) & (order >= size))
         for column in columns if len(moved) else ():

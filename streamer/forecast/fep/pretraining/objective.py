@@ -159,7 +159,7 @@ def _attend(weights: Tensor, shelf: Shelf, vectors: Tensor, points: Points, acti
         return nothing_found(rows, activities, weights.device)
     keys = shelf.keys
     arrays = (
-        distances(points, keys, PERIODS),
+        distances(points, keys, PERIODS, np.zeros(rows, np.int64), size),
         keys.vectors[KEY_WIDTH:, :size],
         keys.label[:size],
         keys.bin[:size],
