@@ -1,12 +1,24 @@
-"""The base of every settings class, and the value types that they share."""
+"""The base of every settings class, and the value types that they share.
+
+The command line makes a flag, a variable and a TOML key of each field. A field's docstring is its help,
+and a class's docstring is the heading above its fields.
+"""
 
 import re
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ByteSize, Field, PositiveInt, TypeAdapter, ValidationError
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+)
 
 from streamer.text import DAY, HOUR, MINUTE
 
@@ -73,11 +85,11 @@ Duration = Annotated[
 Bytes = Annotated[int, BeforeValidator(parse_bytes), Field(gt=0), Flag("SIZE")]
 
 
-class Settings(BaseSettings):
+class Settings(BaseModel):
     """General"""
 
-    model_config = SettingsConfigDict(
-        env_prefix="STREAMER_",
+    model_config = ConfigDict(
+        validate_default=True,
         extra="forbid",
         frozen=True,
         allow_inf_nan=False,
@@ -95,13 +107,6 @@ class Settings(BaseSettings):
     """The least important messages to log."""
     log_format: Literal["auto", "text", "json"] = "auto"
     """`auto` is text on a terminal and JSON elsewhere."""
-
-    @classmethod
-    def settings_customise_sources(
-        cls, settings_cls: type[BaseSettings], init_settings: PydanticBaseSettingsSource, **_: Any
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        # Only the command line reads variables and files, so the Python API does not depend on them.
-        return (init_settings,)
 
 
 class WebSettings(Settings):
