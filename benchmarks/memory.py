@@ -1,4 +1,4 @@
-"""The engine's memory and durable state: a million open cases, their restore, and a long stream that ends its cases.
+"""Memory and durable state: a million open cases, their restore, and a long stream whose cases end.
 
 python -m benchmarks.memory [open] [flat] [--model DIR] [--cases N] [--events N]
 
@@ -72,7 +72,11 @@ def serve(core: EngineCore, chunks: Iterable[Events], topic: Path) -> int:
         encode_records(turn.step)
         for partition, key, value in core.changes():
             file = topic / f"{partition}-{key.hex()}"
-            written += len(key) + (file.unlink() or 0 if value is None else file.write_bytes(value))
+            written += len(key) + len(value or b"")
+            if value is None:
+                file.unlink()
+            else:
+                file.write_bytes(value)
     return written
 
 

@@ -16,7 +16,6 @@ from streamer.forecast.sequences import WINDOW, Sequences, window_start
 from streamer.forecast.vocabulary import Vocabulary
 
 NO_CODE = -1
-STALE, FRESH = np.arange(2)  # with plain constants, numba would compile `_add_run` once for each
 RECENT_IDS = 1024  # a resend with another timestamp is recognised among this many of the case's events
 
 _window_start = compiled(window_start)
@@ -42,14 +41,21 @@ SKIPS = Outcome.DUPLICATE, Outcome.UNCHANGED, Outcome.KNOWN_CASE, Outcome.NO_OPE
 LATEST = np.dtype([("time", "<i8"), ("seq", "<i4"), ("activity", "<i4"), ("closed", "?")], align=True)
 MOVE = np.dtype(
     [
+        # The row itself
         ("row", "<i8"),
         ("slot", "<i8"),
-        ("before", LATEST),
-        ("after", LATEST),
-        ("time", "<i8"),  # the row's own
-        ("deadline", "<i8"),  # of the case, or NO_TIME
+        ("time", "<i8"),
+        ("id", "<u8"),
+        ("deadline", "<i8"),  # becomes that of its case
+        ("history_until", "<i8"),
+        ("activity", "<i4"),
+        ("kind", "u1"),
+        ("quiet", "?"),
+        # What it did
         ("outcome", "u1"),
         ("asked", "?"),  # whether the runs ask for a forecast after it
+        ("before", LATEST),
+        ("after", LATEST),
     ],
     align=True,
 )
@@ -87,22 +93,15 @@ def admit(
     order = slots.argsort(kind="stable")
     ordered = slots[order]
     store.reserve(ordered, np.ones(len(order), np.int64))
-    moves, runs = np.zeros(len(order), MOVE), np.empty(len(order) + 1, RUN)
+    moves, runs = np.zeros(len(order), MOVE), np.zeros(len(order) + 1, RUN)
     moves["row"], moves["slot"] = order, ordered
+    columns = {"time": events.time, "id": events.event_id, "deadline": events.deadline, "kind": events.kind}
+    columns |= {"activity": activity, "history_until": history.until, "quiet": history.quiet}
+    for name, column in columns.items():
+        moves[name] = column[order]
     most = int(np.minimum(store.table["capacity"][ordered], WINDOW).sum())
     codes, times = np.empty(most, np.int32), np.empty(most, np.int64)
-    columns = (
-        activity,
-        events.time,
-        events.kind,
-        events.event_id,
-        events.deadline,
-        history.until,
-        history.quiet,
-    )
-    count = _admit(
-        store.table, store.events, rules, *map(np.ascontiguousarray, columns), moves, runs, codes, times
-    )
+    count = _admit(store.table, store.events, rules, moves, runs, codes, times)
     offsets, *rest = runs[: count + 1].view(np.int64).reshape(count + 1, -1).T.copy()
     case, asked, skipped, started, fresh = (column[1:] for column in rest)
     size = offsets[-1]
@@ -117,62 +116,22 @@ def expiry(case: Any, rule: Any) -> int:
 
 
 @compiled
-def _admit(
-    table: Any,
-    events: Any,
-    rules: Any,
-    activity: Any,
-    time: Any,
-    kind: Any,
-    event_id: Any,
-    deadline: Any,
-    loaded: Any,
-    quiet: Any,
-    moves: Any,
-    runs: Any,
-    codes: Any,
-    times: Any,
-) -> int:
-    rule = rules[0]
-    runs[0].end = 0
-    count = waiting = np.int64(0)  # `waiting` counts the case's last events that are in no run yet
+def _admit(table: Any, events: Any, rules: Any, moves: Any, runs: Any, codes: Any, times: Any) -> int:
+    """Fills `runs` from its second row on, and returns their number."""
+    count = runs[0].end
     for i in range(len(moves)):
-        move = moves[i]
-        row, case = move.row, table[move.slot]
-        from_file = loaded[row] != NO_TIME
+        move, rule = moves[i], rules[0]
+        case = table[move.slot]
         _describe(case, events, move.before)
-        outcome = _judge(case, events, rule, activity[row], time[row], kind[row], event_id[row], from_file)
-        if from_file and not quiet[row] and Outcome.DUPLICATE <= outcome <= Outcome.KNOWN_CASE:
-            outcome = Outcome.REPEATED
-        move.outcome, move.asked = outcome, outcome <= Outcome.LATE or outcome == Outcome.REPEATED
-        anew = outcome == Outcome.ADDED and case.length > 0 and time[row] > expiry(case, rule)
-        window_full = _window_start(case.length) != _window_start(case.length - 1)
-        if waiting and move.asked and (outcome != Outcome.ADDED or anew or window_full):
-            count, waiting = _add_run(case, events, move.slot, waiting, FRESH, runs, count, codes, times), 0
-        if anew:
-            case.length, case.closed_at, case.deadline, case.loaded_until = 0, NO_TIME, NO_TIME, NO_TIME
-        if outcome <= Outcome.LATE:
-            insert(case, events, time[row], event_id[row], activity[row])
-            if deadline[row] != NO_TIME and (outcome == Outcome.ADDED or case.deadline == NO_TIME):
-                case.deadline = deadline[row]
-            if from_file:
-                case.loaded_until = max(case.loaded_until, time[row])
-        if outcome == Outcome.CLOSED:
-            case.closed_at = max(time[row], case.last + 1)
-        elif outcome <= Outcome.LATE and kind[row] == Kind.LAST:
-            case.closed_at = case.last
-        elif outcome == Outcome.ADDED:
-            case.closed_at = NO_TIME
+        move.outcome = _judge(case, events, rule, move)
+        announced = move.history_until != NO_TIME and not move.quiet
+        if announced and Outcome.DUPLICATE <= move.outcome <= Outcome.KNOWN_CASE:
+            move.outcome = Outcome.REPEATED
+        _apply(case, events, rule, move)
         _describe(case, events, move.after)
-        move.time, move.deadline = time[row], case.deadline
-        if rule.deadline != NO_TIME and case.length:
-            move.deadline = events[case.start].time + rule.deadline
-        if outcome == Outcome.ADDED:
-            waiting += 1
-        elif move.asked:
-            count = _add_run(case, events, move.slot, np.int64(1), STALE, runs, count, codes, times)
-        if waiting and (i + 1 == len(moves) or moves[i + 1].slot != move.slot):
-            count, waiting = _add_run(case, events, move.slot, waiting, FRESH, runs, count, codes, times), 0
+        move.asked = move.outcome <= Outcome.LATE or move.outcome == Outcome.REPEATED
+        if move.asked:
+            count = _ask(case, events, move, runs, count, codes, times)
     return count
 
 
@@ -183,50 +142,76 @@ def _describe(case: Any, events: Any, latest: Any) -> None:
 
 
 @compiled
-def _judge(
-    case: Any, events: Any, rule: Any, activity: int, time: int, kind: int, event_id: Any, from_file: bool
-) -> Any:
-    if activity == NO_CODE and kind != Kind.CLOSE:
+def _judge(case: Any, events: Any, rule: Any, move: Any) -> Any:
+    if move.activity == NO_CODE and move.kind != Kind.CLOSE:
         return Outcome.REFUSED
-    if case.length == 0 or time > expiry(case, rule):
-        return Outcome.NO_OPEN_CASE if kind == Kind.CLOSE else Outcome.ADDED
-    if kind == Kind.CLOSE:
+    if case.length == 0 or move.time > expiry(case, rule):
+        return Outcome.NO_OPEN_CASE if move.kind == Kind.CLOSE else Outcome.ADDED
+    if move.kind == Kind.CLOSE:
         return Outcome.CLOSED if case.closed_at == NO_TIME else Outcome.NO_OPEN_CASE
-    if kind == Kind.SNAPSHOT:
+    if move.kind == Kind.SNAPSHOT:
         return Outcome.KNOWN_CASE
-    maybe_loaded = not from_file and time - SECOND < case.loaded_until
-    if event_id or maybe_loaded:
-        for back in range(case.length):
-            event = events[case.start + case.length - 1 - back]
-            if event.time <= time - SECOND and (back >= RECENT_IDS or not event_id):
-                break
-            if event_id and event.id == event_id:
-                return Outcome.DUPLICATE
-            if maybe_loaded and event.activity == activity and event.time <= case.loaded_until:
-                # An export often cuts times to milliseconds or seconds.
-                same = event.time in (time, time - time % 1000, time - time % SECOND)
-                if same and not (event_id and event.id):
-                    return Outcome.DUPLICATE
+    if _is_duplicate(case, events, move):
+        return Outcome.DUPLICATE
     if rule.changes_only:
         at = case.start + case.length - 1
-        while at >= case.start and events[at].time > time:
+        while at >= case.start and events[at].time > move.time:
             at -= 1
-        if at >= case.start and events[at].activity == activity:
-            closes = kind == Kind.LAST and case.closed_at == NO_TIME
+        if at >= case.start and events[at].activity == move.activity:
+            closes = move.kind == Kind.LAST and case.closed_at == NO_TIME
             return Outcome.CLOSED if closes else Outcome.UNCHANGED
-    return Outcome.LATE if time < case.last else Outcome.ADDED
+    return Outcome.LATE if move.time < case.last else Outcome.ADDED
 
 
 @compiled
-def _add_run(
-    case: Any, events: Any, slot: int, asked: int, fresh: int, runs: Any, count: int, codes: Any, times: Any
-) -> int:
-    """Copy out the window of the case's latest event, since a later row may change the history."""
-    skipped, end = _window_start(case.length - 1), runs[count].end
-    for at in range(case.start + skipped, case.start + case.length):
+def _is_duplicate(case: Any, events: Any, move: Any) -> bool:
+    time = move.time
+    maybe_loaded = move.history_until == NO_TIME and time - SECOND < case.loaded_until
+    for back in range(case.length if move.id or maybe_loaded else 0):
+        event = events[case.start + case.length - 1 - back]
+        if event.time <= time - SECOND and (back >= RECENT_IDS or not move.id):
+            break
+        if move.id and event.id:
+            if event.id == move.id:
+                return True
+        elif maybe_loaded and event.activity == move.activity and event.time <= case.loaded_until:
+            # An export often cuts times to milliseconds or seconds.
+            cut = time - event.time
+            if cut == 0 or cut == time % 1000 or cut == time % SECOND:
+                return True
+    return False
+
+
+@compiled
+def _apply(case: Any, events: Any, rule: Any, move: Any) -> None:
+    if move.outcome == Outcome.CLOSED:
+        case.closed_at = max(move.time, case.last + 1)
+    if move.outcome == Outcome.ADDED:
+        if case.length and move.time > expiry(case, rule):
+            case.length, case.deadline, case.loaded_until = 0, NO_TIME, NO_TIME
+        case.closed_at = NO_TIME
+    if move.outcome <= Outcome.LATE:
+        insert(case, events, move.time, move.id, move.activity)
+        if move.kind == Kind.LAST:
+            case.closed_at = case.last
+        if move.deadline != NO_TIME and (move.outcome == Outcome.ADDED or case.deadline == NO_TIME):
+            case.deadline = move.deadline
+        if move.history_until != NO_TIME:
+            case.loaded_until = max(case.loaded_until, move.time)
+    from_start = rule.deadline != NO_TIME and case.length > 0
+    move.deadline = events[case.start].time + rule.deadline if from_start else case.deadline
+
+
+@compiled
+def _ask(case: Any, events: Any, move: Any, runs: Any, count: int, codes: Any, times: Any) -> int:
+    """Ask about the case's latest event. Its window is copied out, since a later row may change it."""
+    skipped, fresh, run = _window_start(case.length - 1), move.outcome == Outcome.ADDED, runs[count]
+    first, end = case.length - 1, run.end
+    if not (fresh and first > 0 and run.fresh and run.case == move.slot and run.skipped == skipped):
+        count, first, run = count + 1, skipped, runs[count + 1]
+        run.case, run.skipped, run.started, run.fresh = move.slot, skipped, events[case.start].time, fresh
+    for at in range(case.start + first, case.start + case.length):
         codes[end], times[end] = events[at].activity, events[at].time
         end += 1
-    run = runs[count + 1]
-    run.end, run.case, run.asked, run.skipped = end, slot, asked, skipped
-    run.started, run.fresh = events[case.start].time, fresh
-    return count + 1
+    run.end, run.asked = end, run.asked + 1
+    return count

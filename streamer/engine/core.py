@@ -170,17 +170,17 @@ class EngineCore:
         sequels = Sequels.of(asked, self.store)
         views = self._look(sequences, asked["after"]["closed"].copy(), asked["deadline"].copy(), step)
         if views:
-            step.forecasts = Forecasts.of(self._layout, views, asked, events, history.quiet)
+            step.forecasts = Forecasts.of(self._layout, views, asked, events)
             if not self.options.frozen:
                 step.lessons += [partial(self.outlook.learn, view, self._sample) for view in views]
             if self._scoreboard:
                 self._scoreboard.score(sequences, views, sequels, step)
-        alerts = self._watch.observe(moves, views, sequels, history, passed, step) if self._watch else []
+        alerts = self._watch.observe(moves, views, sequels, passed, step) if self._watch else []
         if not self._watch:
             self.store.table["due"][slots] = NEVER  # set, perhaps, by a replica that sends alerts
         self.store.table["held"][sequels.slots] = True
         if self.options.durable:
-            self._journals.note_moves(moves, events, activity)
+            self._journals.note_moves(moves, events)
         self._timers.touch(slots)
         self._count(moves, events, step)
         return alerts

@@ -23,20 +23,18 @@ class Journals:
             self._journals[partition] = Journal(partition, self._store, self._vocabulary)
         return self._journals[partition]
 
-    def note_moves(self, moves: NDArray[Any], events: Events, activity: NDArray[np.int32]) -> None:
-        moves = moves.take(np.flatnonzero(moves["outcome"] <= Outcome.CLOSED))
-        for partition, index in by_partition(events.partition[moves["row"]]):
-            slots, rows, adds = (
-                moves["slot"][index],
-                moves["row"][index],
-                moves["outcome"][index] <= Outcome.LATE,
-            )
+    def note_moves(self, moves: NDArray[Any], events: Events) -> None:
+        changed = np.flatnonzero(moves["outcome"] <= Outcome.CLOSED)
+        for partition, index in by_partition(events.partition[moves["row"][changed]]):
+            places = changed[index]
+            slots, adds = moves["slot"][places], moves["outcome"][places] <= Outcome.LATE
             last = np.append(slots[1:] != slots[:-1], True)
             case, count = np.cumsum(last) - last, np.cumsum(adds)
             # A case that began anew within the batch has lost the events before that.
             kept = adds & (count[last][case] - count < self._store.table["length"][slots])
-            new, rows = np.empty(np.count_nonzero(kept), EVENT), rows[kept]
-            new["time"], new["id"], new["activity"] = events.time[rows], events.event_id[rows], activity[rows]
+            new = np.empty(np.count_nonzero(kept), EVENT)
+            for name in ("time", "id", "activity"):
+                new[name] = moves[name][places[kept]]
             self[partition].note(slots[last], np.bincount(case[kept], minlength=case[-1] + 1), new)
         for partition, index in by_partition(events.partition):
             self[partition].next_offset = int(events.offset[index].max()) + 1

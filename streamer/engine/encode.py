@@ -123,7 +123,7 @@ def _write(
     ends: Any,
     text: Any,
     breaks: Any,
-    header: int,
+    header: Any,
     seq: Any,
     activity: Any,
     time: Any,
@@ -164,7 +164,7 @@ def _write(
 
 
 @compiled
-def _items(out: Any, at: int, text: Any, breaks: Any, codes: Any, values: Any, row: int, label: int) -> int:
+def _items(out: Any, at: int, text: Any, breaks: Any, codes: Any, values: Any, row: int, label: Any) -> int:
     for k in range(codes.shape[1]):
         if codes[row, k] == NONE:
             break
@@ -188,7 +188,7 @@ def _quantiles(out: Any, at: int, text: Any, breaks: Any, values: Any, row: int)
 
 
 @compiled
-def _text(out: Any, at: int, text: Any, breaks: Any, piece: int) -> int:
+def _text(out: Any, at: int, text: Any, breaks: Any, piece: Any) -> int:
     start = breaks[piece - 1] + 1 if piece else 0
     for k in range(breaks[piece] - start):
         out[np.uint64(at + k)] = text[np.uint64(start + k)]
@@ -212,7 +212,7 @@ def _number(out: Any, at: int, text: Any, breaks: Any, value: float) -> int:
 
 
 @compiled
-def _digits(out: Any, at: int, value: int, least: int) -> int:
+def _digits(out: Any, at: int, value: Any, least: Any) -> int:
     if value < 0:
         out[at] = DASH
         at += 1

@@ -90,16 +90,14 @@ class Forecasts:
     answers: Answers
 
     @classmethod
-    def of(
-        cls, layout: Layout, views: list[View], asked: NDArray[Any], events: Events, quiet: NDArray[np.bool_]
-    ) -> Forecasts:
+    def of(cls, layout: Layout, views: list[View], asked: NDArray[Any], events: Events) -> Forecasts:
         """From the views of the `asked` moves, which are in the order of cases."""
         parts, done = [], 0
         for view in views:
             closed = asked["after"]["closed"][done : (done := done + len(view.p_end))]
             parts.append(Answers.of(view, closed, layout.top_k))
         order = asked["row"].argsort()
-        order = order[~quiet[asked["row"][order]]]
+        order = order[~asked["quiet"][order]]
         rows, latest = asked["row"][order], asked["after"]
         return cls(
             *(layout, int(views[0].prediction.support), rows),

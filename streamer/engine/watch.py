@@ -15,7 +15,6 @@ from streamer.engine.admit import Outcome
 from streamer.engine.alerts import CaseAlert, Subject
 from streamer.engine.forecasts import NONE, Step, likeliest
 from streamer.engine.held import Held, Sequels
-from streamer.engine.history import History
 from streamer.engine.options import EngineOptions, microseconds
 from streamer.engine.store import NEVER, CaseStore
 from streamer.engine.thresholds import Maturity, Scores, Threshold, TrackRecord
@@ -62,13 +61,7 @@ class Watch:
         return rows, self._held.swap(sequels, rows)
 
     def observe(
-        self,
-        moves: NDArray[Any],
-        views: list[View],
-        sequels: Sequels,
-        history: History,
-        passed: int,
-        step: Step,
+        self, moves: NDArray[Any], views: list[View], sequels: Sequels, passed: int, step: Step
     ) -> list[CaseAlert]:
         """Judge a batch's moves and set when each case is next due. Event time has `passed` this far."""
         self._record.widen(len(self._vocabulary))
@@ -76,11 +69,11 @@ class Watch:
         if views:
             rows, held = self.hold(views, sequels)
             wait, usual = self._patience(views, rows)
-            found = self._unexpected(held, sequels, history, step)
+            found = self._unexpected(held, sequels, step)
             self._teach(held, sequels, step)
         due, was_usual = np.full(len(moves), NEVER), np.zeros(len(moves), np.float32)
         # A silence that was already too long when its event arrived shows late data, not a stall.
-        not_before = np.maximum(history.until, passed)
+        not_before = np.maximum(moves["history_until"], passed)
         _reset_timers(self._store.table, moves, wait, usual, not_before, due, was_usual)
         missed = np.flatnonzero(due < moves["time"])
         self._teach_misses(moves["before"]["activity"][missed], step)
@@ -150,9 +143,7 @@ class Watch:
         )
         return np.where(armed, wait, np.nan), usual
 
-    def _unexpected(
-        self, held: NDArray[np.float32], sequels: Sequels, history: History, step: Step
-    ) -> list[CaseAlert]:
+    def _unexpected(self, held: NDArray[np.float32], sequels: Sequels, step: Step) -> list[CaseAlert]:
         rate = self._options.unexpected_rate
         if not rate or not len(held):
             return []
@@ -163,7 +154,7 @@ class Watch:
         found, names = [], self._vocabulary.names
         for at in np.flatnonzero(judged & (surprise > self._surprise.level)).tolist():
             move = sequels.moves[at]
-            if chance[at] <= max(IMPROBABLE, rate) and history.until[move["row"]] == NO_TIME:
+            if chance[at] <= max(IMPROBABLE, rate) and move["history_until"] == NO_TIME:
                 subject = self._subject(move["slot"], move["after"])
                 previous, expected = names[move["before"]["activity"]], names[int(held[at, 0])]
                 found.append(
@@ -235,5 +226,5 @@ def _reset_timers(
             case.due = NEVER
         elif move.outcome == Outcome.ADDED and not np.isnan(wait[asked]):
             limit = move.time + int(wait[asked])
-            case.due, case.usual = limit if limit >= not_before[move.row] else NEVER, usual[asked]
+            case.due, case.usual = limit if limit >= not_before[i] else NEVER, usual[asked]
         asked += move.asked
