@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from streamer.compiled import compiled
 from streamer.engine.history import History
-from streamer.engine.options import EngineOptions, microseconds
+from streamer.engine.options import EngineOptions
 from streamer.engine.store import CaseStore, insert
 from streamer.events.batch import NO_TIME, SECOND, Events, Kind
 from streamer.forecast.sequences import WINDOW, Sequences, window_start
 from streamer.forecast.vocabulary import Vocabulary
 
 NO_CODE = -1
+AGES = 1 << 61  # longer than any calendar, yet safe to add to a time
 RECENT_IDS = 1024  # a resend with another timestamp is recognised among this many of the case's events
 
 _window_start = compiled(window_start)
@@ -61,6 +62,11 @@ MOVE = np.dtype(
 )
 RUN = np.dtype([(name, "<i8") for name in ("end", "case", "asked", "skipped", "started", "fresh")])
 RULES = np.dtype([(name, "<i8") for name in ("reopen_window", "forget_after", "deadline", "changes_only")])
+
+
+def microseconds(seconds: float | None) -> int:
+    """A duration to add to times. None is one that never passes."""
+    return AGES if seconds is None else round(min(seconds * SECOND, AGES))
 
 
 def rules_of(options: EngineOptions) -> NDArray[Any]:

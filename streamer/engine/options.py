@@ -2,15 +2,7 @@
 
 from dataclasses import dataclass
 
-from streamer.events.batch import SECOND
 from streamer.text import DAY
-
-_AGES = 1 << 61  # longer than any calendar, yet safe to add to a time
-
-
-def microseconds(seconds: float | None) -> int:
-    """A duration to add to times. None is a duration that never passes."""
-    return _AGES if seconds is None else round(min(seconds * SECOND, _AGES))
 
 
 @dataclass(frozen=True, slots=True)

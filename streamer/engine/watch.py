@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from streamer.compiled import compiled
 from streamer.engine import alerts
-from streamer.engine.admit import Outcome
+from streamer.engine.admit import Outcome, microseconds
 from streamer.engine.alerts import CaseAlert, Subject
 from streamer.engine.forecasts import NONE, Step, likeliest
 from streamer.engine.held import Held, Sequels
-from streamer.engine.options import EngineOptions, microseconds
+from streamer.engine.options import EngineOptions
 from streamer.engine.store import NEVER, CaseStore
 from streamer.engine.thresholds import Maturity, Scores, Threshold, TrackRecord
 from streamer.events.batch import NO_TIME, SECOND

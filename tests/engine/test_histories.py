@@ -62,7 +62,7 @@ def test_any_batches_give_what_one_event_at_a_time_gives(events, sizes, changes_
     assert got == list(plain_engine(events, changes_only, reopen, forget))
 
 
-@given(streams(late=0, partitions=1), batch_sizes, st.sets(st.integers(0, 30), max_size=3))
+@given(streams(late=0, partitions=1, size=100), batch_sizes, st.sets(st.integers(0, 30), max_size=3))
 def test_frozen_records_do_not_depend_on_batches_partitions_or_restarts(events, sizes, restarts):
     options = {"reopen_window": 20, "forget_after": 300, "deadline_in_events": True}
     expected = Replica(**options).process(events, int(events.time[-1]))

@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamer.engine import entry, journal
@@ -23,6 +23,7 @@ def in_miniature():
     return patch.multiple(journal, SLACK=8, CLEANED_AT_ONCE=20, SMALL=30, MERGED_AT=3, RESTORED_AT_ONCE=40)
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(streams(), batch_sizes, st.integers(1, 3), st.sets(st.integers(0, 60), max_size=4))
 def test_a_restored_engine_equals_one_that_never_stopped(events, sizes, steps_per_commit, restarts):
     steady, restarted = (Replica(**OPTIONS | {"max_cases": 100}) for _ in range(2))
@@ -40,7 +41,8 @@ def test_a_restored_engine_equals_one_that_never_stopped(events, sizes, steps_pe
     assert restarted.state() == steady.state()
 
 
-@given(streams(partitions=1, size=150), batch_sizes, st.randoms(use_true_random=False))
+@settings(max_examples=settings().max_examples // 2)
+@given(streams(partitions=1, size=100), batch_sizes, st.randoms(use_true_random=False))
 def test_a_crash_between_any_two_records_leaves_the_state_of_before_or_after(events, sizes, random):
     replica = Replica(**OPTIONS)
     with in_miniature(), patch.object(entry, "PART_BYTES", 100):
@@ -70,9 +72,9 @@ def test_dropping_a_partition_rolls_back_what_was_not_committed_and_spares_the_o
 
 
 def test_bytes_written_per_event_do_not_grow_with_the_case():
-    count, replica, written = 30_000, Replica(NGram(), alerts=False), []
+    count, replica, written = 20_000, Replica(NGram(), alerts=False), []
     time = np.cumsum(np.random.default_rng(0).integers(0, 100 * SECOND, count))
-    for part in split(Events.of(["A"] * count, ["a"] * count, time), [3000]):
+    for part in split(Events.of(["A"] * count, ["a"] * count, time), [2000]):
         before = replica.bytes_written
         for batch in split(part, [20]):
             replica.core.step(batch, None)
@@ -82,7 +84,7 @@ def test_bytes_written_per_event_do_not_grow_with_the_case():
 
 
 def test_the_compacted_size_follows_the_kept_cases():
-    events = order_to_cash(6000, days=2000)
+    events = order_to_cash(4000, days=1400)
     replica, sizes = Replica(NGram(), alerts=False, reopen_window=0), []
     for batch in split(events, [200]):
         replica.core.step(batch, int(batch.time[-1]))

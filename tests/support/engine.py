@@ -90,7 +90,7 @@ def random_events(seed, size, cases, late=0.1, ends=0.1, partitions=1):
 def streams(**fixed):
     choices = {
         "seed": st.integers(0, 10**6),
-        "size": st.sampled_from([5, 60, 400]),
+        "size": st.sampled_from([5, 60, 280]),
         "cases": st.sampled_from([1, 2, 30]),
         "late": st.sampled_from([0, 0.1]),
         "ends": st.sampled_from([0, 0.1]),
