@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamer.events.batch import SECOND, Events
+from streamer.forecast.vocabulary import Vocabulary
 
 HOUR = 3600 * SECOND
 WEEK = 7 * 24 * HOUR
@@ -17,7 +18,8 @@ def in_time_order(events):
 
 def dealt(events, rng, *, crowding=1, whole_weeks=False):
     """The same cases with their start times dealt out afresh, arriving `crowding` times as fast."""
-    _, first, case = np.unique(events.case_id.astype(str), return_index=True, return_inverse=True)
+    case = Vocabulary().encode(events.case_id.tolist())
+    first = np.unique(case, return_index=True)[1]
     starts = events.time[first]
     shifts = starts.min() + (rng.permutation(starts) - starts.min()) // crowding - starts
     if whole_weeks:
@@ -36,7 +38,9 @@ class Planted:
 
 def planted(events, rng, *, removed=False, common_target=False):
     """From some moment on (or until it), 30% of a common activity are followed by another about an hour later."""
-    names, counts = np.unique(events.activity.astype(str), return_counts=True)
+    vocabulary = Vocabulary()
+    counts = np.bincount(vocabulary.encode(events.activity.tolist()))
+    names = np.array(vocabulary.names)
     common = names[np.argsort(-counts)[:5]]
     source, targets = str(rng.choice(common)), common if common_target else names
     target = str(rng.choice(targets[targets != source]))

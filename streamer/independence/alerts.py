@@ -77,9 +77,7 @@ def _change_sentence(change: Change) -> str:
     each, target = f"Each '{change.source}'", change.target
     if change.kind == "dependence_vanished":
         return f"{each} used to be followed by {more(before.value, target)}, {when}; now, by {_level(after)}."
-    return (
-        f"{each} is now followed by {more(after.value, target)}, {when}; before, by {_level(before)}."
-    )
+    return f"{each} is now followed by {more(after.value, target)}, {when}; before, by {_level(before)}."
 
 
 def _caveats(change: Change) -> str:

@@ -16,7 +16,7 @@ import numpy as np
 from streamer.events.batch import SECOND
 from streamer.independence.basis import LagAxis, Spline
 from streamer.independence.design import Design, Terms
-from streamer.independence.fit import LeastSquares, fit
+from streamer.independence.fit import Fit, LeastSquares, fit
 from streamer.independence.histories import Histories
 from streamer.independence.kernel import GRID, Kernel, main_cells, placed
 from streamer.independence.screen import Suspicion
@@ -25,8 +25,7 @@ from streamer.independence.wald import at_optimum, one_step, wald
 
 CONFIRMING_P = 1e-3
 _SECOND_SOURCE_P = 1e-6
-_TWIN_MARGIN = 12.0  # the gain within which two sources cannot be told apart
-_PATIENCE = 60  # events by which a shift may grow while twins wait to be told apart
+_PATIENCE = 50  # events by which a shift may grow while twins wait to be told apart
 _LEAST_CHANGE = 0.05  # in events for each source event
 _CLEAR = 3.0  # standard errors
 _MOST_EVENTS, _MOST_PIECES = 20_000, 10_000
@@ -89,17 +88,21 @@ def explain(histories: Histories, suspicion: Suspicion) -> list[Change]:
     model = _ChangeModel(histories.sample(_MOST_EVENTS), suspicion)
     gains = model.gains()
     best = max(gains, key=gains.__getitem__)
-    twins = [source for source in gains if gains[source] >= max(gains[best] - _TWIN_MARGIN, gains[best] / 2)]
-    if len(twins) > 1 and abs(suspicion.excess) < _PATIENCE:
+    if (p_value := model.p_value(best)) > CONFIRMING_P:
         return []
-    if (p_value := model.p_value(best, [])) > CONFIRMING_P:
+    close = [source for source in gains if source != best and gains[source] > gains[best] / 3]
+    # A rival is a bystander once the best source adds far more to it than it adds to the best.
+    twins = [best] + [
+        rival for rival in close if model.p_value(best, rival) >= CONFIRMING_P * model.p_value(rival, best)
+    ]
+    if len(twins) > 1 and abs(suspicion.excess) < _PATIENCE:
         return []
     others = [source for source in gains if source not in twins]
     changes = [
         replace(model.describe(source, others, p_value), twins=[model.names[c] for c in twins if c != source])
         for source in twins
     ]
-    if suspicion.source in others and (p_value := model.p_value(suspicion.source, [best])) < _SECOND_SOURCE_P:
+    if suspicion.source in others and (p_value := model.p_value(suspicion.source, best)) < _SECOND_SOURCE_P:
         rest = [source for source in gains if source != suspicion.source]
         changes.append(model.describe(suspicion.source, rest, p_value))
     return [change for change in changes if model.sign * change.size >= _LEAST_CHANGE]
@@ -123,20 +126,23 @@ class _ChangeModel:
 
         times = np.array([suspicion.reference, suspicion.start, suspicion.settled]) - suspicion.clock
         reference, start, settled = times / SECOND
-        part = np.searchsorted([start, settled], histories.time, "right") * np.isin(histories.activity, self.suspects)
+        part = np.searchsorted([start, settled], histories.time, "right") * np.isin(
+            histories.activity, self.suspects
+        )
         split = replace(histories, names=3 * self.names, activity=histories.activity + part * len(self.names))
         parts = {code: [code + part * len(self.names) for part in range(3)] for code in self.suspects}
         splines = dict.fromkeys(chain([self.target], *parts.values()), self.spline)
         self.design = design = Design(split, self.target, axis, splines, {}, _MOST_PIECES, reference, start)
         self.parts = {code: [design.kernels[part] for part in parts[code]] for code in self.suspects}
-        self.steady, self.change = {}, {}
+        self.steady, self.change = {self.target: design.kernels[self.target]}, {}
+        self._nulls: dict[int | None, Fit] = {}
         for code, (before, early, late) in self.parts.items():
             live = early.x + late.x
             self.steady[code] = Terms(before.x + live, before.penalty)
             self.change[code] = Terms(live[self.near], before.penalty[np.ix_(self.near, self.near)])
         # The target's baseline may change too: that is no change in a dependence.
         self.baseline_change = Terms.unpenalised((design.time >= start)[None].astype(float))
-        self.full = fit(self._terms(self.suspects, list(self.change.values())), design.response, steps=5)
+        self.full = fit(self._terms(list(self.steady), list(self.change.values())), design.response, steps=5)
 
     def gains(self) -> dict[int, float]:
         """About twice the log-likelihood that each suspect adds if it alone changed."""
@@ -145,21 +151,26 @@ class _ChangeModel:
         columns = np.arange(count).reshape(len(self.suspects), -1)
         return {code: squares.explained(own) for code, own in zip(self.suspects, columns, strict=True)}
 
-    def p_value(self, source: int, changed: list[int]) -> float:
-        """That the source's kernel is the same in the window, given the change in those of `changed`."""
-        terms = self._terms(self.suspects, [self.change[code] for code in changed])
-        null = fit(terms, self.design.response, self.full, steps=1)
-        return wald(one_step(null, self.change[source]), self.spline.table[GRID][:, self.near]).p_value
+    def p_value(self, source: int, changed: int | None = None) -> float:
+        """That the source's kernel is the same in the window, given a change in that of `changed`."""
+        if changed not in self._nulls:
+            terms = self._terms(list(self.steady), [] if changed is None else [self.change[changed]])
+            self._nulls[changed] = fit(terms, self.design.response, self.full, steps=1)
+        estimate = one_step(self._nulls[changed], self.change[source])
+        return wald(estimate, self.spline.table[GRID][:, self.near]).p_value
 
     def describe(self, source: int, given: list[int], p_value: float) -> Change:
+        """The levels leave out the target's own past, so that they count the events that actually follow."""
         size, terms = self.spline.size, self._terms(given, self.parts[source], source != self.opener)
-        estimate = at_optimum(fit(terms, self.design.response, self.full, steps=2), 3 * size)
+        estimate = at_optimum(fit(terms, self.design.response, self.full, steps=2), slice(-3 * size, None))
         before, after = (placed(self.spline, start, 3 * size) for start in (0, 2 * size))
         widths = np.diff(self.axis.edges)
-        near_band = self.spline.table[:, self.near].sum(axis=1, keepdims=True) > 0.3
+        near_band = self.spline.table[:, : self.near[-1] + 1].sum(axis=1, keepdims=True) > 0.3
         cells = main_cells(self.axis, estimate, (after - before) * near_band, self.sign, 0.96)
         levels = [
-            Level(*map(float, estimate.of(widths[cells] @ curve[cells])), Kernel.of(self.axis, estimate, curve))
+            Level(
+                *map(float, estimate.of(widths[cells] @ curve[cells])), Kernel.of(self.axis, estimate, curve)
+            )
             for curve in (before, after)
         ]
         opposite = main_cells(self.axis, estimate, after - before, -self.sign, 0.96)
@@ -170,5 +181,5 @@ class _ChangeModel:
         return Change(self.names[source], given_names[0], given_names, p_value, lags, *levels, bool(moved))
 
     def _terms(self, steady: list[int], more: list[Terms], by_age: bool = True) -> Terms:
-        own = self.design.background([self.target], 1, by_age)
-        return Terms.join([own, self.baseline_change, *(self.steady[code] for code in steady), *more])
+        baseline = self.design.background([], 1, by_age)
+        return Terms.join([baseline, self.baseline_change, *(self.steady[code] for code in steady), *more])

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from streamer.compiled import compiled
+from streamer.events.batch import SECOND
 from streamer.independence.histories import MANY_CASES, Floats, Integers
+from streamer.independence.trials import SLOT, UPPER
+from streamer.text import DAY
 
 LEAST_WINDOW, MOST_WINDOW, MOST_TRIALS = 32, 1536, 4096
 FLAG_Z, FLAG_DIFFERENCE = 6.0, 0.10
 _CLUSTERED_Z, _FINE_Z = 4.5, 4.0
-_LARGE_DIFFERENCE, _THIN = 0.22, 5.0
+_LARGE_DIFFERENCE, _THIN = 0.2, 5.0
+_LAST_SHORT_BAND = 4
+_MANY_BANDS = 12  # over so many times its band, a window averages out what the calendar does
+_DAY = int(DAY) * SECOND
 _TABLE = 16_381  # a prime
 
 
@@ -25,10 +32,35 @@ class Shift:
     strength: float  # 1 or more is flagged
 
 
-def compare(case: Integers, coarse: Integers, fine: Integers, hit: np.ndarray, short: bool) -> Shift:
-    """Trials come newest first. The coarse strata find a shift, and the fine ones must bear it out."""
-    windows = _Windows(coarse, hit, min(MOST_WINDOW, len(hit) - LEAST_WINDOW))
+class Trials(NamedTuple):
+    """Newest first."""
+
+    time: Integers
+    case: Integers
+    coarse: Integers
+    fine: Integers
+    hits: Integers
+
+
+def compare(trials: Trials, band: int) -> Shift:
+    """The coarse strata find a shift, and the fine ones must bear it out. `hits` are 0 or 1.
+
+    Outcomes also vary within an hour or a day, as before an office closes. So both sides are given the
+    same part of each slot of the calendar: the slot in progress is split at the present time of day, a
+    window starts where a slot does, and the oldest slot, which may be incomplete, is left out.
+    """
+    slot = trials.time // SLOT[band]
+    if UPPER[band] * _MANY_BANDS > SLOT[band]:
+        trials = Trials(*(column[: np.count_nonzero(slot > slot[-1])] for column in trials))
+    time, case, coarse, fine, hit = trials
+    if (longest := min(MOST_WINDOW, len(hit) - LEAST_WINDOW)) < LEAST_WINDOW:
+        return Shift(0, 0.0, 0.0)
+    to_come = time % _DAY > time[0] % _DAY
+    windows = _Windows(2 * coarse + to_come, hit, longest)
     strength = np.minimum(np.abs(windows.z) / FLAG_Z, np.abs(windows.difference) / FLAG_DIFFERENCE)
+    strength *= (slot[:longest] != slot[1 : longest + 1]) | (
+        time[0] - time[:longest] >= _MANY_BANDS * UPPER[band]
+    )
     strength[: LEAST_WINDOW - 1] = 0
     last = int(np.where(strength >= 1, np.abs(windows.z), strength).argmax())
     z, difference, least = windows.z[last], float(windows.difference[last]), strength[last]
@@ -41,18 +73,19 @@ def compare(case: Integers, coarse: Integers, fine: Integers, hit: np.ndarray, s
             abs(scores.sum()) / np.sqrt(clustered) / _CLUSTERED_Z,
         )
     if least >= 1:
-        least = _borne_out(_Windows(fine, hit, last + 1), difference, short)
+        before_start = time % _DAY < time[last] % _DAY  # a fine slot is longer, so the window may cut one
+        least = _borne_out(_Windows(4 * fine + 2 * before_start + to_come, hit, last + 1), difference, band)
     return Shift(last + 1, difference, float(least))
 
 
-def _borne_out(fine: _Windows, difference: float, short: bool) -> float:
+def _borne_out(fine: _Windows, difference: float, band: int) -> float:
     """1 or more if the fine strata show the shift too.
 
-    The weekday matters little within hours, so a large shift in a `short` band need only not be contradicted.
+    The weekday matters little within hours, so a large shift in a short band need only not be contradicted.
     """
     z, shown = np.sign(difference) * fine.z[-1], np.sign(difference) * fine.difference[-1]
     contradicted = fine.weight[-1] >= _THIN and shown < 0.75 * abs(difference)
-    if short and abs(difference) >= _LARGE_DIFFERENCE and not contradicted:
+    if band <= _LAST_SHORT_BAND and abs(difference) >= _LARGE_DIFFERENCE and not contradicted:
         return 1.0
     return min(z / _FINE_Z, shown / FLAG_DIFFERENCE)
 

@@ -14,6 +14,7 @@ from streamer.independence.pieces import cut_pieces, filtered
 
 # Roughness is the second difference of a kernel's coefficients, counted in expected events.
 ROUGHNESS = 1.0
+SHRINKAGE = 1.0  # of the coefficients themselves, or twin activities get huge kernels that cancel
 PAIR_SIZE = 3  # functions on each axis of a second-order kernel
 _MOST_PAIR_TERMS = 160
 _FEW_LAGS = 10
@@ -92,12 +93,16 @@ class Design:
         for code, spline in pair_splines.items():
             tables[slot[code], :, width : width + spline.size] = spline.table
         sums = filtered(events, pieces, slot, tables, axis)
+        counts = events.counts()
+        # An activity that is far rarer than the target may rightly bring many events.
+        unit = np.minimum(1, np.maximum(counts, 1) / max(counts[target], 1))
         self.kernels = {
-            code: Terms(sums[slot[code], : s.size], ROUGHNESS * bends(s.size) * np.outer(s.mass, s.mass))
-            for code, s in splines.items()
+            code: Terms(sums[slot[code], : spline.size], _penalty(spline.mass * unit[code]))
+            for code, spline in splines.items()
         }
         self._factors = {
-            code: (sums[slot[code], width : width + s.size], s.mass) for code, s in pair_splines.items()
+            code: (sums[slot[code], width : width + spline.size], spline.mass * unit[code])
+            for code, spline in pair_splines.items()
         }
 
     def background(self, given: Sequence[int], order: int, by_age: bool = True) -> Terms:
@@ -159,6 +164,10 @@ class Lags:
 
     def splines(self, axis: LagAxis, predictors: Sequence[int], size: int) -> dict[int, Spline]:
         return {code: Spline.fitted_to(axis, self.of(code, axis.support), size) for code in predictors}
+
+
+def _penalty(mass: Floats) -> Floats:
+    return (ROUGHNESS * bends(len(mass)) + SHRINKAGE * np.eye(len(mass))) * np.outer(mass, mass)
 
 
 def background_size(hits: int) -> int:

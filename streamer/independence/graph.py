@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import combinations
 from typing import Any
@@ -19,13 +19,15 @@ from streamer.independence.local import LEAST_EVENTS, MOST_EVENTS, check_model, 
 MOST_GIVEN = 6
 _POOL = 7  # the other parents from which a conditioning set is drawn
 _KERNEL_SIZE = 6
+_Test = tuple[float, tuple[int, ...]]  # a p-value, and the set that it was given
 
 
 @dataclass(frozen=True)
 class Edge:
     """`source` is followed by more or fewer of `target`, whatever set was tried.
 
-    `given` is the set that came closest to separating them, and `p_value` is that set's.
+    `given` is the set that came closest to separating them, and `p_value` is that set's. The effect and the
+    kernel allow for all the target's other parents.
     """
 
     source: str
@@ -40,7 +42,7 @@ class Edge:
 
 @dataclass(frozen=True)
 class Graph:
-    nodes: dict[str, int]  # each activity's number of events
+    nodes: dict[str, int]  # each activity's number of events, in the order in which cases tend to reach them
     edges: list[Edge]  # the largest effect first
     left_out: list[str]  # activities that are too rare to test, or beyond the commonest
     level: float
@@ -54,11 +56,11 @@ class Graph:
 class Search:
     level: float = 0.01
     max_given: int = 3  # besides the target's own past
-    max_activities: int = 50
+    max_nodes: int = 50
     support: float | None = None
     order: int = 2
     most_hits: int = 2500  # of each target; whole cases are sampled down to this
-    most_pieces: int = 16_000
+    most_pieces: int = 12_000
 
     def __post_init__(self) -> None:
         check_model(self.support, self.order)
@@ -68,8 +70,8 @@ class Search:
             raise StreamerError(
                 f"A conditioning set holds 0 to {MOST_GIVEN} activities, not {self.max_given}."
             )
-        if not 2 <= self.max_activities <= 200:
-            raise StreamerError(f"A graph has 2 to 200 activities, not {self.max_activities}.")
+        if not 2 <= self.max_nodes <= 200:
+            raise StreamerError(f"A graph has 2 to 200 activities, not {self.max_nodes}.")
 
 
 def search_graph(
@@ -78,7 +80,7 @@ def search_graph(
     """`progress` is told how many targets are done, and of how many."""
     counts = histories.counts()
     commonest = np.argsort(-counts, kind="stable")
-    nodes = [int(code) for code in commonest[: search.max_activities] if counts[code] >= LEAST_EVENTS]
+    nodes = [int(code) for code in commonest[: search.max_nodes] if counts[code] >= LEAST_EVENTS]
     edges: list[Edge] = []
     for done, target in enumerate(nodes, 1):
         events = min(MOST_EVENTS, len(histories) * search.most_hits // counts[target])
@@ -86,12 +88,20 @@ def search_graph(
         if progress:
             progress(done, len(nodes))
     return Graph(
-        {histories.names[code]: int(counts[code]) for code in nodes},
+        {histories.names[code]: int(counts[code]) for code in _in_usual_order(histories, nodes)},
         sorted(edges, key=lambda edge: -abs(edge.effect)),
         [histories.names[code] for code in commonest[len(nodes) :] if counts[code]],
         search.level,
         search.max_given,
     )
+
+
+def _in_usual_order(histories: Histories, nodes: list[int]) -> list[int]:
+    rows = np.arange(len(histories))
+    place = rows - np.maximum.accumulate(rows * histories.firsts())
+    _, earliest = np.unique(histories.case * len(histories.names) + histories.activity, return_index=True)
+    place, activity = place[earliest], histories.activity[earliest]
+    return sorted(nodes, key=lambda code: place[activity == code].mean())
 
 
 def _edges_into(histories: Histories, target: int, nodes: list[int], search: Search) -> list[Edge]:
@@ -106,15 +116,19 @@ def _edges_into(histories: Histories, target: int, nodes: list[int], search: Sea
         return []
     parents = _Parents(design, histories.opener(), search)
     parents.prune([code for code in nodes if code != target and counts[code] >= LEAST_EVENTS])
-    edges = []
-    for source, (p_value, given) in parents.weakest.items():
-        effect = effect_of(design, parents.null(source, given), [source], histories.names, counts[[source]])
-        name, *conditions = (histories.names[code] for code in (source, target, *given))
+    return list(_edges(design, histories, parents.weakest))
+
+
+def _edges(design: Design, histories: Histories, parents: dict[int, _Test]) -> Iterator[Edge]:
+    """The kernels come from one first-order model with all the parents, so that their effects add up."""
+    terms = design.background([design.target, *parents], 1, histories.opener() not in parents)
+    full, start = fit(terms, design.response), len(terms) - sum(len(design.kernels[code]) for code in parents)
+    for source, (p_value, given) in parents.items():
+        effect = effect_of(design, full, start, [source], histories)
+        start += len(design.kernels[source])
+        name, target, *others = (histories.names[code] for code in (source, design.target, *given))
         interval, kernel = (effect.low, effect.high), effect.kernels[name]
-        edges.append(
-            Edge(name, conditions[0], conditions, p_value, effect.value, interval, effect.lags, kernel)
-        )
-    return edges
+        yield Edge(name, target, [target, *others], p_value, effect.value, interval, effect.lags, kernel)
 
 
 class _Parents:
@@ -125,9 +139,10 @@ class _Parents:
     """
 
     def __init__(self, design: Design, opener: int | None, search: Search) -> None:
-        self.weakest: dict[int, tuple[float, tuple[int, ...]]] = {}
+        self.weakest: dict[int, _Test] = {}
         self._design, self._opener, self._search = design, opener, search
         self._last: tuple[object, Fit] | None = None
+        self._plainest = fit(design.background([design.target], 1), design.response)
 
     def prune(self, sources: list[int]) -> None:
         self.weakest = dict.fromkeys(sources, (-1.0, ()))
@@ -139,16 +154,16 @@ class _Parents:
             if len(parents := list(self.weakest)) > size:
                 self._test({source: rough.best_set(source, parents, size) for source in parents})
 
-    def null(self, source: int, given: Sequence[int]) -> Fit:
+    def _null(self, source: int, given: Sequence[int]) -> Fit:
         key = (given, source != self._opener)
         if not self._last or self._last[0] != key:
             terms = self._design.background([self._design.target, *given], self._search.order, key[1])
-            self._last = key, fit(terms, self._design.response)
+            self._last = key, fit(terms, self._design.response, self._plainest, steps=3)
         return self._last[1]
 
     def _test(self, sets: dict[int, tuple[int, ...]]) -> None:
         for source in sorted(sets, key=lambda source: (sets[source], source == self._opener)):
-            p_value = kernel_test(self._design, self.null(source, sets[source]), [source]).p_value
+            p_value = kernel_test(self._design, self._null(source, sets[source]), [source]).p_value
             if p_value > self._search.level:
                 del self.weakest[source]
             elif p_value >= self.weakest[source][0]:

@@ -16,7 +16,7 @@ from streamer.independence.memory import Memory
 from streamer.independence.options import Rule
 from streamer.independence.screen import Suspicion
 
-_QUICK_SEARCH = Search(level=0.001, max_given=2, max_activities=14, order=1, most_hits=1000, most_pieces=6000)
+_QUICK_SEARCH = Search(level=0.001, max_given=2, max_nodes=14, order=1, most_hits=1000, most_pieces=6000)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from scipy.linalg import block_diag
 from streamer.errors import StreamerError
 from streamer.independence.design import PAIR_SIZE, Design, Lags, Terms, background_size, source_size
 from streamer.independence.fit import Fit, fit
-from streamer.independence.histories import Histories, Integers
+from streamer.independence.histories import Histories
 from streamer.independence.kernel import GRID, Z_95, Kernel, main_cells, placed
 from streamer.independence.wald import Wald, at_optimum, one_step, wald
 
@@ -82,7 +82,8 @@ def local_test(
     check_model(support, order)
     sources, conditions = ([histories.code(name) for name in names] for names in (source, given))
     histories = histories.sample(MOST_EVENTS)
-    counts, lags = histories.where(histories.time >= since).counts(), Lags(histories, conditions[0])
+    at_risk = histories.where(histories.time >= since)
+    counts, lags = at_risk.counts(), Lags(histories, conditions[0])
     result = Dependence(source, target, given, order, support)
     result = replace(
         result, source_events=int(counts[sources].sum()), target_events=int(counts[conditions[0]])
@@ -105,7 +106,8 @@ def local_test(
         return replace(
             result, reason="the source is too seldom seen apart from the given, or near the target"
         )
-    effect = effect_of(design, null, sources, histories.names, counts[sources])
+    full = fit(Terms.join([null.terms, *(design.kernels[code] for code in sources)]), design.response, null)
+    effect = effect_of(design, full, len(null.terms), sources, at_risk)
     return replace(
         result,
         p_value=tested.p_value,
@@ -147,26 +149,31 @@ def kernel_test(design: Design, null: Fit, sources: Sequence[int]) -> Wald:
     return wald(one_step(null, added), block_diag(*(design.splines[code].table[GRID] for code in sources)))
 
 
-def effect_of(
-    design: Design, null: Fit, sources: Sequence[int], names: list[str], counts: Integers
-) -> Effect:
-    """Fit the sources' kernels beside the null model, and count the events that they account for."""
+def effect_of(design: Design, full: Fit, start: int, sources: Sequence[int], histories: Histories) -> Effect:
+    """The events that the sources account for. Their kernels' terms are those of `full` from `start` on."""
     terms = Terms.join([design.kernels[code] for code in sources])
-    estimate = at_optimum(fit(Terms.join([null.terms, terms]), design.response, null), len(terms))
-    per_event = terms.x @ design.response.exposure / counts.sum()
+    estimate = at_optimum(full, slice(start, start + len(terms)))
+    # A kernel brings no events while other terms hold the intensity at zero, as after a once-only target.
+    added = estimate.coefficients @ terms.x
+    brought = np.maximum(full.intensity, 0) - np.maximum(full.intensity - added, 0)
+    in_force = np.divide(brought, added, out=np.ones(len(added)), where=added != 0)
+    per_event = (
+        terms.x @ (design.response.exposure * in_force) / max(histories.counts()[list(sources)].sum(), 1)
+    )
     value, error = map(float, estimate.of(per_event))
     starts = np.cumsum([0, *(design.splines[code].size for code in sources[:-1])])
     curves = [
         placed(design.splines[code], start, len(terms)) for code, start in zip(sources, starts, strict=True)
     ]
-    cells = main_cells(design.axis, estimate, np.average(curves, axis=0, weights=counts), np.sign(value))
+    masses = np.concatenate([design.splines[code].mass for code in sources])
+    cells = main_cells(design.axis, estimate, np.sum(curves, axis=0) * (per_event / masses), np.sign(value))
     return Effect(
         value,
         value - Z_95 * error,
         value + Z_95 * error,
         (float(design.axis.edges[cells.start]), float(design.axis.edges[cells.stop])),
         {
-            names[code]: Kernel.of(design.axis, estimate, curve)
+            histories.names[code]: Kernel.of(design.axis, estimate, curve)
             for code, curve in zip(sources, curves, strict=True)
         },
     )

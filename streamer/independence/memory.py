@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
+
 import numpy as np
 
 from streamer.events.batch import NO_TIME, SECOND
 from streamer.independence import trials
-from streamer.independence.compare import MOST_TRIALS
+from streamer.independence.compare import MOST_TRIALS, MOST_WINDOW, Trials
 from streamer.independence.histories import Histories, Integers
 from streamer.independence.intake import MOST_ACTIVITIES
 from streamer.independence.trials import BANDS, LANES
+from streamer.text import DAY
 
 _MOST_SUSPECTS = 256
+_REACH = int(16 * DAY) * SECOND
 
 
 class Memory:
@@ -66,10 +70,17 @@ class Memory:
     def trial_count(self, source: int, band: int) -> int:
         return int(self._series[source, band]["trials"])
 
-    def trials(self, source: int, band: int, lane: int) -> Integers:
-        """The time, case, two strata and hits of the latest closed trials, newest first."""
-        rows = self.rows_of(source, self._cursors[band])[: -MOST_TRIALS - 1 : -1].copy()
-        return trials.outcomes(self._events, rows, band, lane)
+    def trials(self, source: int, band: int, lane: int) -> Trials:
+        """The latest closed trials and, thinned so as to reach a few weeks back, the earlier ones."""
+        rows = self.rows_of(source, self._cursors[band])[::-1]
+        if len(rows) > MOST_TRIALS:
+            time = self._events["time"]
+            slots = time[rows[: MOST_WINDOW + 1]] // trials.SLOT[band]
+            dense = int((slots > slots[-1]).sum())
+            reach = bisect_left(rows, _REACH - time[rows[0]], key=lambda row: -time[row])
+            step = max(1, (reach - dense) // (MOST_TRIALS - dense) + 1)
+            rows = np.append(rows[:dense], rows[dense::step])[:MOST_TRIALS]
+        return Trials(*trials.outcomes(self._events, rows.copy(), band, lane))
 
     def drift(self, target: int, sources: int) -> np.ndarray:
         """[sources, bands]: roughly, the z-score of the recent trials' hits of `target`."""

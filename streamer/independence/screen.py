@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamer.independence.compare import LEAST_WINDOW, Shift, compare
+from streamer.independence.compare import LEAST_WINDOW, Shift, Trials, compare
 from streamer.independence.memory import Memory
 from streamer.independence.trials import LANES, UPPER
 
 _LEAST_HITS = 8
-_MOST_RIVALS = 3
-_LAST_SHORT_BAND = 4
-_RIVAL_Z = 2.0
+_MOST_RIVALS = 5
+_RIVAL_Z = 2.5
+_LONGEST_PAUSE = 2000  # events
 _LEAST_REFERENCE = 1000  # trials that the test is given, where there are so many
 
 
@@ -37,9 +37,11 @@ class Screen:
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
         self._resting: dict[tuple[int, int, int], int] = {}  # until the series has had so many trials
+        self._paused: dict[int, int] = {}  # lanes just tested, until the memory holds so many events
 
     def rests(self, source: int, band: int, lane: int) -> bool:
-        return self._memory.trial_count(source, band) < self._resting.get((source, band, lane), 0)
+        paused = len(self._memory.events) < self._paused.get(lane, 0)
+        return paused or self._memory.trial_count(source, band) < self._resting.get((source, band, lane), 0)
 
     def look(
         self, source: int, band: int, lane: int, activities: int, busy: Container[int]
@@ -49,13 +51,13 @@ class Screen:
         targets = [
             target for target in range(lane, activities, LANES) if target != source and target not in busy
         ]
-        time, case, coarse, fine, hits = self._memory.trials(source, band, lane)
-        best, best_target, best_known = Shift(0, 0.0, 0.0), 0, 0
+        trials, renewed = self._memory.trials(source, band, lane), self._memory.renewed
+        time, best, best_target, best_known = trials.time, Shift(0, 0.0, 0.0), 0, 0
         for target in targets:
-            known = int((time >= max(self._memory.renewed[source], self._memory.renewed[target])).sum())
-            hit = hits[:known] >> (target // LANES) & 1
-            if known >= 2 * LEAST_WINDOW and hit.sum() >= _LEAST_HITS:
-                shift = compare(case[:known], coarse[:known], fine[:known], hit, band <= _LAST_SHORT_BAND)
+            known = int((time >= max(renewed[source], renewed[target])).sum())
+            hit = trials.hits[:known] >> (target // LANES) & 1
+            if hit.sum() >= _LEAST_HITS:
+                shift = compare(Trials(*(column[:known] for column in trials))._replace(hits=hit), band)
                 if shift.strength > best.strength:
                     best, best_target, best_known = shift, target, known
         # The further from a flag, the more trials it will take to get there.
@@ -64,10 +66,18 @@ class Screen:
             return None
         # Should the test not bear this out, it takes a good deal more evidence to be worth another.
         self._resting[source, band, lane] = count + max(LEAST_WINDOW, best.window // 2)
+        times = self._memory.events["time"]
+        in_window = int((times[-3 * _LONGEST_PAUSE :] >= time[best.window - 1]).sum())
+        self._paused[lane] = len(times) + in_window // 3
         oldest = min(best_known, best.window + max(_LEAST_REFERENCE, 2 * best.window)) - 1
         rivals = self._rivals(source, best_target, band, best.difference > 0, activities)
-        times = int(time[oldest]), int(time[best.window - 1]), int(time[2 * best.window // 3]), self._memory.clock
-        return Suspicion(source, best_target, band, best.difference * best.window, rivals, *times)
+        marks = (
+            int(time[oldest]),
+            int(time[best.window - 1]),
+            int(time[2 * best.window // 3]),
+            self._memory.clock,
+        )
+        return Suspicion(source, best_target, band, best.difference * best.window, rivals, *marks)
 
     def _rivals(self, source: int, target: int, band: int, rose: bool, activities: int) -> tuple[int, ...]:
         near = np.abs(np.arange(len(UPPER)) - band) <= 2

@@ -18,6 +18,7 @@ LANES = 64  # targets share a lane of the running counts when their codes are eq
 _HOUR = 3600 * SECOND
 _OLD = 54  # hours
 _FIRST_LONG_BAND = 6
+SLOT = np.where(np.arange(BANDS) < _FIRST_LONG_BAND, _HOUR, 24 * _HOUR)  # of the coarse calendar
 _MEMORY = 1 - 1 / 256  # of the running residuals, per trial
 _LOOK_EVERY = 16
 _SUSPECT_Z, _SUSPECT_DIFFERENCE = 3.3, 0.04
@@ -55,7 +56,11 @@ def _strata_of(event: np.void, band: int) -> tuple[int, int]:
     coarse, fine = hour + 24 * (weekday >= 5), hour // 3 + 8 * weekday
     if band >= _FIRST_LONG_BAND:
         coarse = fine = weekday
-    path = ((np.int64(event["opener"]) * 8192 + event["previous"] + 1) * 4096 + event["activity"]) * 16 + band + 1
+    path = (
+        ((np.int64(event["opener"]) * 8192 + event["previous"] + 1) * 4096 + event["activity"]) * 16
+        + band
+        + 1
+    )
     return (path * 256 + age // 4) * 64 + coarse, (path * 256 + age) * 64 + fine
 
 

@@ -50,17 +50,17 @@ def one_step(null: Fit, added: Terms) -> Estimate:
     return Estimate(bread @ (whitened @ null.residuals), bread @ _meat_root(whitened, null))
 
 
-def at_optimum(full: Fit, count: int) -> Estimate:
-    """The last `count` coefficients of a fit, with their sandwich covariance.
+def at_optimum(full: Fit, block: slice) -> Estimate:
+    """Some coefficients of a fit, with their sandwich covariance.
 
     It is widened by what the penalty may have bent, so that bands are wide where there are no data.
     """
-    influence = full.inverse[-count:] @ full.terms.x
+    influence = full.inverse[block] @ full.terms.x
     covariance = (influence * full.weights) @ influence.T
     directions = _identified(covariance, covariance)
     sandwich = covariance @ directions @ _meat_root(directions.T @ influence, full)
-    bent = full.inverse[-count:] @ full.terms.penalty @ full.inverse[:, -count:]
-    return Estimate(full.coefficients[-count:], np.hstack([sandwich, bent @ _identified(bent, bent)]))
+    bent = full.inverse[block] @ full.terms.penalty @ full.inverse[:, block]
+    return Estimate(full.coefficients[block], np.hstack([sandwich, bent @ _identified(bent, bent)]))
 
 
 def wald(estimate: Estimate, grid: Floats) -> Wald:

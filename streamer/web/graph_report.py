@@ -1,0 +1,57 @@
+"""The report of `streamer graph`: the graph, and each edge's kernel."""
+
+import math
+
+import numpy as np
+from markupsafe import Markup
+
+from streamer.independence.alerts import more, mostly
+from streamer.independence.graph import Edge, Graph
+from streamer.text import DAY, HOUR, MINUTE, format_duration
+from streamer.web import network
+from streamer.web.charts import Line, line_chart
+from streamer.web.page import render
+
+_ARROWS_A_NODE = 2
+_TICKS = (0.001, 0.1, 1, 10, MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, 2 * DAY, 7 * DAY, 30 * DAY, 365 * DAY)
+
+
+def format_p(p_value: float) -> str:
+    """
+    >>> format_p(0.0312), format_p(2.4e-9), format_p(0.0)
+    ('0.031', '2.4e-09', '<1e-99')
+    """
+    return f"{p_value:.2g}" if p_value >= 1e-99 else "<1e-99"
+
+
+def graph_page(graph: Graph, log_name: str) -> str:
+    drawn = graph.edges[: max(20, _ARROWS_A_NODE * len(graph.nodes))]
+    arrows = [network.Edge(edge.source, edge.target, edge.effect) for edge in drawn]
+    return render(
+        "graph.html",
+        log_name=log_name,
+        graph=graph,
+        drawn=len(drawn),
+        drawing=network.network_chart(arrows, list(graph.nodes)),
+        kernels=[kernel_chart(edge) for edge in graph.edges],
+        more=more,
+        mostly=mostly,
+        format_p=format_p,
+    )
+
+
+def kernel_chart(edge: Edge) -> Markup:
+    """On a logarithmic axis of delay, scaled so that equal areas are equal numbers of events."""
+    lag = np.array(edge.kernel.lag)
+    value, low, high = np.array([edge.kernel.value, edge.kernel.low, edge.kernel.high]) * lag * math.log(2)
+    ticks = [tick for tick in _TICKS if lag[0] <= tick <= lag[-1]] or [lag[0], lag[-1]]
+    # The band is clipped where there are so few data that it would flatten the curve.
+    reach = 2 * np.abs(value).max()
+    return line_chart(
+        f"Kernel of {edge.source} on {edge.target}",
+        [Line("", np.log(lag), value, (np.maximum(low, -reach), np.minimum(high, reach)))],
+        x_ticks=[math.log(tick) for tick in ticks[:: math.ceil(len(ticks) / 5)]],
+        x_format=lambda position: format_duration(round(math.exp(position), 6)),
+        y_format="{:.3g}".format,
+        height=140,
+    )
