@@ -8,16 +8,19 @@ import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import polars as pl
-from confluent_kafka import OFFSET_BEGINNING, Consumer, Message, TopicPartition
+from confluent_kafka import Consumer, Message, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamer.events.batch import Events, Kind
+from streamer.events.log import read_events
+from streamer.events.simulate import order_to_cash
+from streamer.forecast.folder import Folder, write_folder
 from streamer.kafka.clients import open_client
 from streamer.kafka.connection import Connection
 from streamer.kafka.topics import Outlet, ensure
@@ -69,15 +72,19 @@ def publish(brokers: str, outlet: Outlet, events: pl.DataFrame) -> None:
 
 
 class Subscriber:
-    """Reads committed records from the start, with none of streamer's own code."""
+    """Reads committed records with none of streamer's own code."""
 
-    def __init__(self, brokers: str, topics: Sequence[str]) -> None:
+    def __init__(self, brokers: str, topics: Sequence[str], from_start: bool = True) -> None:
         config = {"bootstrap.servers": brokers, "group.id": "subscriber", "enable.auto.commit": False}
         prompt = {"fetch.queue.backoff.ms": 10, "reconnect.backoff.max.ms": 1000, "log_level": 0}
         self._consumer = Consumer(config | prompt | {"isolation.level": "read_committed"})
         counts = {name: len(self._consumer.list_topics(name, 60).topics[name].partitions) for name in topics}
         places = [(name, number) for name, count in counts.items() for number in range(count)]
-        self._consumer.assign([TopicPartition(*place, OFFSET_BEGINNING) for place in places])
+        edge = 0 if from_start else 1
+        starts = [self._consumer.get_watermark_offsets(TopicPartition(*place), 60)[edge] for place in places]
+        self._consumer.assign(
+            [TopicPartition(*place, start) for place, start in zip(places, starts, strict=True)]
+        )
 
     def poll(self, timeout: float) -> list[Message]:
         first = self._consumer.poll(timeout)
@@ -138,3 +145,19 @@ class ServeProcess:
 
 def kind_of(message: Message) -> str:
     return dict(message.headers() or ()).get("type", b"dead letter").decode()
+
+
+def real_log() -> tuple[str, Events]:
+    """bpi2012 where STREAMER_DATA has it, or else a simulated log of its size."""
+    path = Path(os.environ.get("STREAMER_DATA", "")) / "eval" / "bpi2012.parquet"
+    return ("bpi2012", read_events(path)) if path.exists() else ("simulated", order_to_cash(24_000))
+
+
+def save_model(path: Path, folder: Folder) -> Path:
+    write_folder(path, folder.kind, folder.config, folder.files)
+    return path
+
+
+def print_table(rows: Sequence[Mapping[str, object]]) -> None:
+    lines = (rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows))
+    print(*(f"| {' | '.join(map(str, line))} |" for line in lines), "", sep="\n", flush=True)

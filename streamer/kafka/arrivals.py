@@ -16,6 +16,7 @@ from streamer.events.batch import Events
 from streamer.events.decode import Decoder
 from streamer.events.raw import RawRecords
 from streamer.kafka.dead_letters import DeadLetter
+from streamer.kafka.partitioners import PartitionerWatch
 from streamer.kafka.port import Interrupted
 from streamer.kafka.sends import objects
 
@@ -80,14 +81,16 @@ class InputSource:
     """The user's topic."""
 
     decoder: Decoder
-    check_keys: bool = False
+    keyed: PartitionerWatch | None = None  # given where records must be keyed by case
 
     def __call__(self, records: RawRecords) -> tuple[Arrivals, list[DeadLetter]]:
         try:
             decoded = self.decoder.decode(records, time.time_ns() // 1000)
-            keyed = self.decoder.keyed_by_case(records, decoded) if self.check_keys else None
+            keyed = self.decoder.keyed_by_case(records, decoded) if self.keyed else None
         except RegistryUnavailable as error:
             raise Interrupted(str(error)) from None
+        if self.keyed:
+            self.keyed.look(records)
         events, rows, rejected = decoded.events, decoded.rows, decoded.rejected
         if keyed is not None and not keyed.all():
             rejected = sorted([*rejected, *((row, *_NOT_KEYED) for row in rows[~keyed].tolist())])

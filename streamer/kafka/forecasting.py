@@ -62,6 +62,8 @@ class Forecasting:
 
     def process(self, batch: Batch) -> Output | None:
         arrivals, history = batch.arrivals, self._plan.history
+        if size := len(arrivals) + len(batch.dead_letters):
+            metrics.BATCH_SIZE.observe(size)
         with metrics.STAGE_SECONDS.labels("engine").time():
             step = self._core.step(
                 arrivals.events, batch.watermark, history.marks(arrivals) if history else None
@@ -113,7 +115,11 @@ class Forecasting:
     def _committed(
         self, step: Step, arrivals: Arrivals, letters: list[DeadLetter], lost: Collection[int]
     ) -> None:
-        if lost:  # part of the step never happened, and another replica will count and learn that part
+        self._outlets.dead_letters.count([letter for letter in letters if letter.owner not in lost])
+        if lost:  # part of the step never happened, so it is counted but teaches nothing
+            kept = ~np.isin(arrivals.events.partition, list(lost))
+            metrics.EVENTS.inc(int(kept[step.accepted].sum()))
+            metrics.FORECASTS.inc(int(kept[step.forecasts.row].sum()))
             return
         appended = arrivals.timestamp[step.forecasts.row]
         metrics.END_TO_END_SECONDS.observe_many((time.time() - appended[appended >= 0] / 1000).clip(0))
@@ -121,5 +127,4 @@ class Forecasting:
             self._core.learn(step)
         if len(step.accepted) and not self._core.options.frozen:
             self._learned.note(min(self._partitions))
-        self._outlets.dead_letters.count(letters)
         self._measure(step)

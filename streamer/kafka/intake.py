@@ -11,6 +11,7 @@ from streamer import metrics
 from streamer.kafka import checkpoint
 from streamer.kafka.arrivals import NO_ARRIVALS, Arrivals
 from streamer.kafka.checkpoint import Checkpoint
+from streamer.kafka.dead_letters import DeadLetter
 from streamer.kafka.lanes import Lane, in_time_order, watermark
 from streamer.kafka.port import Admin, Interrupted, OutOfRange, Reader
 from streamer.kafka.stage import Batch, Plan
@@ -61,7 +62,7 @@ class Intake:
         try:
             for number in fetched.keys() & self.lanes.keys():
                 records, position = fetched[number]
-                arrivals, dead_letters = NO_ARRIVALS, []
+                arrivals, dead_letters = NO_ARRIVALS, list[DeadLetter]()
                 if len(records):
                     with metrics.STAGE_SECONDS.labels("decode").time():
                         arrivals, dead_letters = self._plan.source(records)
@@ -112,7 +113,7 @@ class Intake:
         if lane.fetched < start:
             metrics.EXPIRED_OFFSETS.inc()
             log.warning(
-                "Offsets %d to %d of %s, partition %d, were deleted before they were read; going on from there",
+                "Offsets %d to %d of %s, partition %d, were deleted unread; going on after them",
                 *(lane.fetched, start - 1, plan.topic, partition),
             )
             lane.fetched = start

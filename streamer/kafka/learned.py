@@ -33,6 +33,8 @@ class Learned:
         """Take over the newest snapshot of any replica, unless this one knows something newer."""
         if self._writer is not None or self._core.options.frozen:
             return
+        if self._saving:
+            self._saving.result()
         records = read_table(self._client, self._admin, self._topic, 0, self._stop)
         if snapshot := self._chunker.newest(records):
             try:
@@ -49,8 +51,8 @@ class Learned:
 
     def save_if_due(self) -> None:
         if self._saving and self._saving.done():
-            self._saving, saved = None, self._saving
-            saved.result()
+            self._saving.result()
+            self._saving = None
         if time.monotonic() > self._due and not self._saving:
             self.save()
 

@@ -17,6 +17,7 @@ from threading import Event
 
 from streamer import metrics
 from streamer.kafka import checkpoint
+from streamer.kafka.arrivals import NO_ARRIVALS
 from streamer.kafka.checkpoint import Checkpoint
 from streamer.kafka.clients import Stopped, patiently
 from streamer.kafka.commit import Committer, Work
@@ -24,7 +25,7 @@ from streamer.kafka.intake import Intake
 from streamer.kafka.port import Admin, Client, Interrupted, Offset, Ticket
 from streamer.kafka.restore import Restored, Restorer
 from streamer.kafka.sends import Sends
-from streamer.kafka.stage import Output, Plan, Stage, Vitals
+from streamer.kafka.stage import Batch, Output, Plan, Stage, Vitals
 from streamer.kafka.topics import ensure_compacted
 from streamer.kafka.watch import Lookout, Standing
 
@@ -90,6 +91,8 @@ class Loop:
             time.sleep(_WAIT)
 
     def finish(self) -> None:
+        if self._held:
+            self._enqueue(Batch(NO_ARRIVALS, [], None, last=True))
         while self._queue and self._ticket:
             self._commit_next()
             self._collect(_WAIT)
@@ -116,8 +119,10 @@ class Loop:
         if not self._held:
             return
         batch = self._intake.take(limit)
-        if not (len(batch.arrivals) or batch.dead_letters or tick):
-            return
+        if len(batch.arrivals) or batch.dead_letters or tick:
+            self._enqueue(batch)
+
+    def _enqueue(self, batch: Batch) -> None:
         if output := self._stage.process(batch):
             if (work := self._work_of(output)).offsets:
                 self._queue.append(work)

@@ -51,9 +51,11 @@ class Monitoring:
         assert self._monitor
         alerts = self._monitor.process(batch.arrivals.events, batch.watermark)
         self._unsaved |= bool(len(batch.arrivals) or batch.dead_letters)
-        if not alerts and not (self._unsaved and time.monotonic() > self._due):
+        if not (alerts or batch.last or time.monotonic() > self._due):
             return None
-        self._unsaved, self._due = False, time.monotonic() + _COMMIT_EVERY
+        unsaved, self._unsaved, self._due = self._unsaved, False, time.monotonic() + _COMMIT_EVERY
+        if not (alerts or unsaved):
+            return Output()  # the offsets alone, past any records that were filtered out
         keys, values = [alert["id"].encode() for alert in alerts], list(map(msgspec.json.encode, alerts))
         results = Sends.by_key(self._outlet, keys, values, [TYPE_HEADERS["alert"]] * len(alerts))
         snapshot = self._chunker.sends(self._monitor.snapshot())

@@ -21,10 +21,8 @@ from streamer.kafka.topics import Outlet
 _FORMAT = 1
 _EVENT_COLUMNS = [column.name for column in fields(Events)]
 # The format, the event with its origin, and then the user's record in case the engine turns it down.
-_Routed = tuple[
-    *(int, str, str, int, int, int, int, int, int),
-    *(int, bytes | None, bytes | None, list[tuple[str, bytes | None]] | None),
-]
+_Headers = list[tuple[str, bytes | None]] | None
+_Routed = tuple[int, str, str, int, int, int, int, int, int, int, bytes | None, bytes | None, _Headers]
 _decode = msgspec.msgpack.Decoder(_Routed).decode
 
 

@@ -76,7 +76,7 @@ class Sends:
         return self.only(~np.isin(self.owner, list(owners)))
 
     def only(self, kept: NDArray[np.bool_]) -> Sends:
-        columns = self.owner, self.partition, self.key, self.value, self.headers
+        columns: tuple[NDArray[Any], ...] = self.owner, self.partition, self.key, self.value, self.headers
         return Sends(self.topic, *(column[kept] for column in columns))
 
     def write(self, writer: Writer) -> None:

@@ -43,6 +43,7 @@ class Batch:
     arrivals: Arrivals  # in about the order of event time; empty for a tick of the clock
     dead_letters: list[DeadLetter]
     watermark: int | None  # may go back, when a partition with a backlog is taken over
+    last: bool = False  # the loop is stopping
 
 
 @dataclass(frozen=True, slots=True)

@@ -101,7 +101,7 @@ def ensure_compacted(admin: Admin, name: str, partitions: int) -> Outlet:
         raise Interrupted(f"the settings of {name} are not known yet")
     if policy != "compact":
         raise StreamerError(
-            f"The topic {name} has cleanup.policy={policy}, so Kafka would delete state that is still needed. "
+            f"The topic {name} has cleanup.policy={policy}, so Kafka would delete live state. "
             "Set cleanup.policy=compact on it, or choose another --group."
         )
     return outlet

@@ -18,6 +18,7 @@ from streamer.kafka.forecasting import Forecasting, Outlets
 from streamer.kafka.history import HistoryFile
 from streamer.kafka.learned import Learned
 from streamer.kafka.loop import run_loop
+from streamer.kafka.partitioners import PartitionerWatch
 from streamer.kafka.port import Admin, Client
 from streamer.kafka.rekey import Rekeying, read_rekeyed
 from streamer.kafka.stage import Plan
@@ -45,15 +46,15 @@ def forecast_roles(
     learned = prepared(lambda: Learned(client, admin, names.learned, core, stop))
     health.not_ready("forecast", "starting")
 
-    source = InputSource(Decoder(settings.input_options()), check_keys=partitions > 1)
+    source = InputSource(
+        Decoder(settings.input_options()), PartitionerWatch(partitions) if partitions > 1 else None
+    )
     transactional, from_latest = settings.guarantee == "exactly-once", settings.start == "latest"
     plan = Plan("forecast", names.group, settings.input_topic, source, transactional, from_latest)
     roles: list[Callable[[], None]] = []
     if settings.rekey or settings.history:
         rekeyed = prepared(lambda: ensure(admin, names.rekeyed, partitions, ROOMY))
-        rekeying = replace(
-            plan, role="rekey", group=names.rekey_group, source=replace(source, check_keys=False)
-        )
+        rekeying = replace(plan, role="rekey", group=names.rekey_group, source=replace(source, keyed=None))
         health.not_ready("rekey", "starting")
         roles.append(
             partial(run_loop, client, admin, rekeying, Rekeying(rekeyed, outlets.dead_letters), health, stop)

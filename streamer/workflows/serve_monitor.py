@@ -1,4 +1,4 @@
-"""The monitor of `streamer serve`. It has a process of its own at low priority, so it never holds up a forecast."""
+"""The monitor of `streamer serve`. In a process of its own, at low priority, it holds up no forecast."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ class _Display:
             counter.labels("monitor").inc(self._gain(name, loop_counts[name]))
         for alert in report.alerts:
             metrics.ALERTS.labels(alert["kind"]).inc()
-        self._page.show_alerts(report.alerts)
+        self._page.show_monitor(report.status)
         metrics.MONITOR_LAG.set(report.lag)
         metrics.MONITOR_ACTIVE.set(report.status is not None)
         if (status := report.status) is None:
@@ -81,11 +81,10 @@ class _Display:
             return
         if self._checked is None:  # a restored monitor brings counts that another has reported
             self._counts["events"], self._counts["tests"] = report.restored
-        metrics.MONITOR_EVENTS.inc(self._gain("events", status.events))
+        metrics.MONITOR_EVENTS.inc(events := self._gain("events", status.events))
         metrics.MONITOR_TESTS.inc(self._gain("tests", status.tests))
-        if self._gain("comparisons", status.comparisons) or not report.lag or self._checked is None:
+        if events or not report.lag or self._checked is None:
             self._checked = time.monotonic()
-        self._page.show_monitor(status)
 
     def _gain(self, name: str, total: int) -> int:
         gain, self._counts[name] = max(total - self._counts[name], 0), total

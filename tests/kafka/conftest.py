@@ -1,6 +1,6 @@
 import pytest
 
-from streamer.forecast.folder import write_folder
+from benchmarks.cluster import save_model
 from streamer.forecast.ngram import NGram
 from tests.support.service import Service
 
@@ -8,9 +8,7 @@ from tests.support.service import Service
 @pytest.fixture(scope="session")
 def ngram(tmp_path_factory):
     """The folder of a model that knows nothing and starts quickly."""
-    path, folder = tmp_path_factory.mktemp("ngram"), NGram().folder
-    write_folder(path, folder.kind, folder.config, folder.files)
-    return path
+    return save_model(tmp_path_factory.mktemp("ngram"), NGram().folder)
 
 
 @pytest.fixture

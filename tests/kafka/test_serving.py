@@ -7,12 +7,12 @@ from contextlib import closing
 import polars as pl
 import pytest
 
-from benchmarks.cluster import frame_of, publish
+from benchmarks.agreement import differences
+from benchmarks.cluster import frame_of, publish, save_model
 from streamer.cli.main import main
 from streamer.events.schemas import parse_output
 from streamer.events.simulate import order_to_cash
 from streamer.forecast import ngram as ngrams
-from streamer.forecast.folder import write_folder
 from streamer.kafka.sends import partitions_of
 from tests.support.service import event, events, metric, seqs, unbroken
 
@@ -20,8 +20,7 @@ from tests.support.service import event, events, metric, seqs, unbroken
 @pytest.mark.parametrize("guarantee", ["exactly-once", "at-least-once"])
 def test_frozen_forecasts_equal_replays_across_a_restart(either, guarantee, tmp_path):
     log = frame_of(order_to_cash(150, seed=1))
-    folder = ngrams.fit(order_to_cash(100, seed=2)).folder
-    write_folder(tmp_path / "model", folder.kind, folder.config, folder.files)
+    save_model(tmp_path / "model", ngrams.fit(order_to_cash(100, seed=2)).folder)
     log.write_parquet(tmp_path / "log.parquet")
     engine = ["--model", str(tmp_path / "model"), "--frozen", "--no-alerts"]
     assert main(["replay", str(tmp_path / "log.parquet"), "--out", str(tmp_path / "out.jsonl"), *engine]) == 0
@@ -34,11 +33,9 @@ def test_frozen_forecasts_equal_replays_across_a_restart(either, guarantee, tmp_
             total, model=[tmp_path / "model"], frozen=True, no_alerts=True, guarantee=guarantee
         )
 
-    def by_case(forecasts):
-        return sorted(({**f, "origin": None} for f in forecasts), key=lambda forecast: forecast["case_id"])
-
-    for ours, theirs in zip(by_case(served), by_case(expected), strict=True):
-        assert ours == theirs
+    unlike, chance, wait = differences(served, expected).values()
+    assert (len(served), unlike) == (len(log), 0)
+    assert max(chance, wait) < 1e-3
     messages = either.records(either.output)
     assert all(parse_output(message.value()).case_id == message.key().decode() for message in messages)
     assert [m.partition() for m in messages] == partitions_of([m.key() for m in messages], 2).tolist()

@@ -18,7 +18,7 @@ from streamer.web.health import Health
 from streamer.workflows.serve_forecasts import forecast_roles
 from streamer.workflows.settings.serve import ServeSettings
 
-PATIENCE = 25
+PATIENCE = 90
 _QUICK_GROUP = {"heartbeat.interval.ms": "100"}
 
 

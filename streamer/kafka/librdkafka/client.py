@@ -79,7 +79,9 @@ class RdKafkaAdmin:
         deadline = time.monotonic() + TIMEOUT
         while True:
             with translated():
-                answer = _only(self._admin.list_consumer_group_offsets([asked], require_stable=True, **_LIMIT))
+                answer = _only(
+                    self._admin.list_consumer_group_offsets([asked], require_stable=True, **_LIMIT)
+                )
             if not (error := next((place.error for place in answer.topic_partitions if place.error), None)):
                 break
             if error.code() != KafkaError.UNSTABLE_OFFSET_COMMIT or time.monotonic() > deadline:

@@ -115,7 +115,9 @@ class PythonMember:
     def poll(self, timeout: float) -> Ticket | None:
         consumer = self._consumer
         with translated():
-            if not consumer._cluster.partitions_for_topic(self._topic):  # or a leader assigns nothing at first
+            if not consumer._cluster.partitions_for_topic(
+                self._topic
+            ):  # or a leader assigns nothing at first
                 consumer._net.run(consumer._manager.wait_for, consumer._cluster.request_update(), TIMEOUT_MS)
             consumer.poll(timeout * 1000)
         proof = self._consumer.group_metadata()

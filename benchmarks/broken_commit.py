@@ -1,0 +1,24 @@
+"""`streamer` with its commit broken on purpose, to show that the chaos run's check can fail."""
+
+import sys
+import time
+from dataclasses import replace
+
+from streamer.cli.main import main
+from streamer.kafka.commit import Committer
+
+whole_commit = Committer._exactly_once
+
+
+def commit_in_two(committer, writer, work, ticket):
+    writer.begin()
+    for sends in work.results:
+        sends.write(writer)
+    writer.commit()
+    time.sleep(0.5)  # a wide gap, so that a short run's faults fall into it
+    whole_commit(committer, writer, replace(work, results=[]), ticket)
+
+
+if __name__ == "__main__":
+    Committer._exactly_once = commit_in_two
+    sys.exit(main())

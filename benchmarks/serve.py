@@ -1,0 +1,214 @@
+"""`streamer serve` with default settings: throughput on a backlog, and latency under an open-loop load.
+
+STREAMER_DATA=... python -m benchmarks.serve [--client NAME] [--no-baselines] [--no-latency] [-- SERVE FLAGS]
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import count
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import polars as pl
+from confluent_kafka import Producer
+
+from benchmarks.cluster import (
+    LIBRARIES,
+    ServeProcess,
+    Subscriber,
+    any_broker,
+    create,
+    frame_of,
+    kind_of,
+    new_name,
+    print_table,
+    publish,
+    real_log,
+    save_model,
+    wait_for,
+)
+from streamer.forecast.fep.model import fit
+from streamer.kafka.clients import open_client
+from streamer.kafka.connection import Connection
+from streamer.kafka.port import Offset
+from streamer.kafka.sends import partitions_of
+from streamer.kafka.watch import Standing
+
+PARTITIONS = 6
+QUIET_RATE, SECONDS = 100, 6
+QUIX = "quixstreams==3.28.1"  # it pins older versions of our dependencies, so it gets a folder of its own
+
+
+class Origin(msgspec.Struct):
+    partition: int
+    offset: int
+
+
+class Forecast(msgspec.Struct):
+    origin: Origin
+
+
+class Load:
+    """Sends events on a schedule that no answer changes, and times each from when it was due."""
+
+    def __init__(self, brokers: str, name: str, log: pl.DataFrame) -> None:
+        self._topic, self._records = f"{name}-in", self._sequels(log)
+        self._offsets = np.bincount(partitions_of(log["case_id"].cast(pl.Binary), PARTITIONS)).tolist()
+        self._producer = Producer({"bootstrap.servers": brokers, "enable.idempotence": True, "linger.ms": 1})
+        self._producer.list_topics(self._topic, 30)
+        self._subscriber = Subscriber(brokers, [f"{name}-out"], from_start=False)
+
+    def latencies(self, rate: float) -> np.ndarray:
+        """In milliseconds. The first second, in which connections warm up, is left out."""
+        records = [next(self._records) for _ in range(int(rate * (SECONDS + 1)))]
+        gaps = np.random.default_rng(0).exponential(1 / rate, len(records))
+        due, sent = (time.monotonic() + gaps.cumsum()).tolist(), 0
+        awaited: dict[tuple[int, int], int] = {}
+        took, decode = np.zeros(len(records)), msgspec.json.Decoder(Forecast).decode
+        while awaited or sent < len(records):
+            while sent < len(records) and due[sent] <= time.monotonic():
+                value, key, partition = records[sent]
+                self._producer.produce(self._topic, value, key, partition)
+                awaited[partition, self._offsets[partition]] = sent
+                self._offsets[partition] += 1
+                sent += 1
+            self._producer.poll(0)
+            messages, now = self._subscriber.poll(0.001), time.monotonic()
+            for origin in (decode(m.value()).origin for m in messages if kind_of(m) == "forecast"):
+                row = awaited.pop((origin.partition, origin.offset))
+                took[row] = now - due[row]
+            if now > due[-1] + 120:
+                raise TimeoutError(f"{len(awaited)} events got no forecast")
+        return took[int(rate) :] * 1000
+
+    def close(self) -> None:
+        self._subscriber.close()
+
+    @staticmethod
+    def _sequels(log: pl.DataFrame) -> Iterator[tuple[str, bytes, int]]:
+        """The log again and again, later and with new cases."""
+        span = log["timestamp"].max() - log["timestamp"].min()
+        for lap in count(1):
+            later = log.with_columns(pl.col("case_id") + f"/{lap}", pl.col("timestamp") + span * lap)
+            keys = later["case_id"].cast(pl.Binary).to_list()
+            yield from zip(
+                later.write_ndjson().splitlines(), keys, partitions_of(keys, PARTITIONS).tolist(), strict=True
+            )
+
+
+def backlog_rate(replica: ServeProcess, events: int) -> float:
+    """From the first forecast to the last, the cold start included."""
+    wait_for(lambda: replica.metric("forecasts_total"))
+    started = time.monotonic()
+    while (done := replica.metric("forecasts_total")) < events:
+        time.sleep(min(max((events - done) / 100_000, 0.05), 1))
+    return events / (time.monotonic() - started)
+
+
+def copy_rate(brokers: str, library: str, topic: str, events: int) -> float:
+    """The floor: a loop that only copies records, in transactions."""
+    client, name = open_client(Connection(brokers, library)), new_name()
+    create(brokers, name, PARTITIONS)
+    with (
+        closing(client.member(name, topic)) as member,
+        closing(Standing(member)) as standing,
+        closing(client.reader(topic)) as reader,
+        closing(client.writer(name)) as writer,
+    ):
+        wait_for(lambda: (ticket := standing.ticket()) and ticket.partitions)
+        for partition in range(PARTITIONS):
+            reader.follow(partition, 0)
+        started, copied = time.monotonic(), 0
+        while copied < events:
+            if fetched := reader.poll(0.1):
+                writer.begin()
+                for partition, (records, _) in fetched.items():
+                    writer.send(name, partition, records.key, records.value, records.headers)
+                    copied += len(records)
+                offsets = {partition: Offset(position, "") for partition, (_, position) in fetched.items()}
+                writer.send_offsets(topic, offsets, standing.ticket())
+                writer.commit()
+        return events / (time.monotonic() - started)
+
+
+def quix_rate(brokers: str, topic: str, model: Path, folder: Path) -> float:
+    target = Path(__file__).parents[1] / ".tools" / QUIX.replace("==", "-")
+    if not target.exists():
+        subprocess.run(
+            [sys.executable, "-m", "uv", "pip", "install", "-q", "--target", target, QUIX], check=True
+        )
+    command = [sys.executable, "-m", "benchmarks.quix_app", brokers, topic, model, folder / "quix"]
+    environment = os.environ | {
+        "PYTHONPATH": str(target),
+        "OMP_NUM_THREADS": "1",
+    }  # quickest for single events
+    return float(
+        subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout.split()[-1]
+    )
+
+
+def measure(brokers: str, library: str, log: pl.DataFrame, folder: Path, given: argparse.Namespace) -> tuple:
+    name, flags, rows = new_name(), ["--kafka-client", library, *given.flags], []
+    publish(brokers, create(brokers, f"{name}-in", PARTITIONS), log)
+    with closing(ServeProcess(brokers, name, folder / "log", *flags)) as replica:
+        rate = backlog_rate(replica, len(log))
+        if given.no_latency:
+            return name, rate, rows
+        with closing(Load(brokers, name, log)) as load:
+            wait_for(lambda: replica.is_ready() and not replica.metric("monitor_lag"))
+            rows += latency_rows(load, library, "on", rate)
+            replica.stop()
+            with closing(ServeProcess(brokers, name, folder / "log", "--role", "forecast", *flags)) as alone:
+                wait_for(alone.is_ready)
+                rows += latency_rows(load, library, "off", rate)
+    return name, rate, rows
+
+
+def latency_rows(load: Load, library: str, monitor: str, full_rate: float) -> Iterator[dict]:
+    for rate in (QUIET_RATE, full_rate / 2):
+        p50, p99 = np.quantile(load.latencies(rate), [0.5, 0.99])
+        facts = {"client": library, "monitor": monitor, "events a second": f"{rate:,.0f}"}
+        yield facts | {"p50 (ms)": f"{p50:.0f}", "p99 (ms)": f"{p99:.0f}"}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--client", choices=LIBRARIES, action="append")
+    parser.add_argument("--no-baselines", action="store_true")
+    parser.add_argument("--no-latency", action="store_true")
+    parser.add_argument("flags", nargs="*")
+    given = parser.parse_args()
+    (title, events), rates, latencies = real_log(), {}, []
+    log = frame_of(events)
+    with tempfile.TemporaryDirectory() as temporary, any_broker() as brokers:
+        folder = Path(temporary)
+        for library in given.client or LIBRARIES:
+            name, rates[f"`serve`, {library}"], rows = measure(brokers, library, log, folder, given)
+            latencies += rows
+            if not given.no_baselines:
+                rates[f"floor, {library}"] = copy_rate(brokers, library, f"{name}-in", len(log))
+        if not given.no_baselines:
+            model = save_model(folder / "model", fit(events).folder)
+            rates["`Quix`"] = quix_rate(brokers, f"{name}-in", model, folder)
+    quix = rates.get("`Quix`", np.nan)
+    print_table(
+        [
+            {title: what, "events a second": f"{r:,.0f}", "times `Quix`": f"{r / quix:.1f}"}
+            for what, r in rates.items()
+        ]
+    )
+    if latencies:
+        print_table(latencies)
+
+
+if __name__ == "__main__":
+    main()
