@@ -4,18 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from streamer.attention.match import Points
 from streamer.forecast import waits
 from streamer.forecast.fep.context import COUNT, RECENT, REPEATS, Context, groups
+from streamer.forecast.fep.relevance import PERSISTENCE
 from streamer.forecast.fep.shelf import Shelf
 from streamer.forecast.fep.traits import ABSENT, TIE, Trait, Traits, describe, visits
 from streamer.forecast.sequences import Sequences
 
 SHORTLIST = 12
-SITUATION = 5
+SITUATION = 5 + PERSISTENCE
 _EMPTY = Shelf()
 
 
@@ -30,7 +31,7 @@ class Briefing:
     shelf: Tensor  # `shelf_of` on the device
     relevance: Tensor  # [shelves, DISTANCES, STATISTICS]
     situation: Tensor  # [shelves, SITUATION]
-    successors: Tensor  # [shelves, A] shares
+    successors: Tensor  # [shelves, 2, A] shares, lately and in the long run
     shortlist: Tensor  # [shelves, SHORTLIST] the likeliest successors, which get a second look
     shelf_waits: Tensor  # [shelves, BINS] shares
     overall: Tensor  # [3, A]: each activity's share, its recent share, and how often it is a repeat
@@ -55,7 +56,10 @@ class Briefing:
             shelf_of[rows] = len(shelves)
             shelves.append(context.shelves.get(code, _EMPTY))
             members.append(rows)
-        successors = _shares([np.bincount(s.keys.label[: len(s)], minlength=activities) for s in shelves])
+        successors = np.zeros((len(shelves), 2, activities), np.float32)
+        for counts, shelf in zip(successors, shelves, strict=True):
+            counts[:, : shelf.successors.shape[1]] = shelf.successors
+        successors = _shares(successors)
         overall = np.vstack(
             [_shares(tallies[[COUNT, RECENT]]), (tallies[REPEATS] + 0.5) / (tallies[COUNT] + 1)]
         )
@@ -65,7 +69,7 @@ class Briefing:
             np.stack([shelf.relevance for shelf in shelves]),
             np.array([_situation(shelf, context, frozen) for shelf in shelves], np.float32),
             successors,
-            np.argsort(-successors - 0.05 * overall[0], kind="stable")[:, :SHORTLIST],
+            np.argsort(-successors.sum(1) - 0.1 * overall[0], kind="stable")[:, :SHORTLIST],
             _shares([np.bincount(s.keys.bin[: len(s)], minlength=waits.BINS) for s in shelves]),
             overall.astype(np.float32),
             _shares(context.wait_counts),
@@ -78,14 +82,14 @@ class Briefing:
         )
 
 
-def _shares(counts: NDArray[np.float64] | list[NDArray[np.int64]]) -> NDArray[np.float32]:
+def _shares(counts: ArrayLike) -> NDArray[np.float32]:
     table = np.asarray(counts, np.float32)
     return table / np.maximum(table.sum(-1, keepdims=True), 1e-9)
 
 
 def _situation(shelf: Shelf, context: Context, frozen: bool) -> list[float]:
     sizes = np.log1p(min(len(shelf), 2048)) / 4, np.log1p(min(context.support, 10_000)) / 5
-    return [*sizes, *shelf.followed, frozen]
+    return [*sizes, *shelf.followed, frozen, *shelf.persistence]
 
 
 def _own_waits(traits: Traits) -> NDArray[np.float32]:

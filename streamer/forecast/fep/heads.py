@@ -17,8 +17,8 @@ class ActivityHead(nn.Module):
     multiply, where a mixture can only average.
     """
 
-    SOURCES = LABEL_HEADS + 4
-    CLUES = 2 * LABEL_HEADS + 12
+    SOURCES = LABEL_HEADS + 5
+    CLUES = SOURCES + LABEL_HEADS + 8
 
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
@@ -37,7 +37,7 @@ class ActivityHead(nn.Module):
         rows, overall = len(state), briefing.overall
         in_case = briefing.visits[:, :1] * (overall[0] > 0)
         in_case = in_case / (in_case.sum(2, keepdim=True) + 1)
-        successors = briefing.successors.index_select(0, briefing.shelf)[:, None]
+        successors = briefing.successors.index_select(0, briefing.shelf)
         sources = torch.cat([shares, successors, overall[:2].expand(rows, -1, -1), in_case], 1)
         mixed = (gate.softmax(1)[:, :, None] * sources).sum(1) + 1e-5 * overall[0]
 

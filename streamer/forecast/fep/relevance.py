@@ -13,6 +13,8 @@ from streamer.forecast.fep.traits import DISTANCES, PERIODS
 # Per distance: its spread, then for activity and for wait its correlation and its ridge coefficient.
 STATISTICS = 5
 _PROBES, _PARTNERS = 192, 64
+_LAGS, _NEWEST = np.array([(1, 2, 3), (5, 8, 12), (20, 30, 45), (70, 110, 170)]), 384
+PERSISTENCE = 2 * len(_LAGS)
 
 
 def relevance_of(keys: Keys) -> NDArray[np.float32]:
@@ -27,6 +29,20 @@ def relevance_of(keys: Keys) -> NDArray[np.float32]:
     ridge = np.linalg.solve(between + 0.2 * np.eye(DISTANCES), with_outcome)
     effects = np.arcsinh(10 * np.hstack([with_outcome, ridge])) * keys.size / (keys.size + 30)
     return np.column_stack([2 * spread[:DISTANCES], effects]).astype(np.float32)
+
+
+def persistence_of(keys: Keys, newest_first: NDArray[np.int64]) -> NDArray[np.float32]:
+    """[PERSISTENCE]: how outcomes correlate with those a few transitions earlier, which shows drift."""
+    label, bin = keys.label[newest_first], keys.bin[newest_first]
+    by_chance = np.square(np.bincount(label) / len(label)).sum()
+    shares = np.bincount(bin) / len(bin)
+    wait = (shares.cumsum() - shares / 2 - 0.5)[bin]  # ranks, centred
+    newer = np.arange(min(len(label), _NEWEST))
+    older = newer + _LAGS[..., None]
+    paired = older < len(label)
+    alike = label.take(older, mode="clip") == label[newer], wait.take(older, mode="clip") * wait[newer]
+    correlations = np.stack([(alike[0] - by_chance) / (1.02 - by_chance), alike[1] / (wait.var() + 0.005)])
+    return np.arcsinh(10 * (correlations * paired).sum((2, 3)) / (paired.sum((1, 2)) + 60)).ravel()
 
 
 def _centred_pairs(keys: Keys) -> NDArray[np.float32]:

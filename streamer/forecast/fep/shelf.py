@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from streamer.attention.match import BLOCK, Keys, Points
 from streamer.forecast import waits
 from streamer.forecast.fep.cohorts import BANDS, Cohorts, band_of
-from streamer.forecast.fep.relevance import relevance_of
+from streamer.forecast.fep.relevance import PERSISTENCE, persistence_of, relevance_of
 from streamer.forecast.fep.traits import COORDINATES, SETS
 
 KEY_WIDTH = 8  # the part of a key's vector that the encoder gives
@@ -62,6 +62,8 @@ class Shelf:
             np.empty(0, np.int32),
         )
         self.relevance = relevance_of(self.keys)
+        self.persistence = np.zeros(PERSISTENCE, np.float32)
+        self.successors = np.zeros((2, 1))  # weighted counts, by the short and the long memory
         self.wait_shape = waits.EVEN_SHAPE
         self.followed = [0.0, 0.0]  # the chance that another event comes, by the short and the long memory
         self._surveyed = 0
@@ -97,6 +99,9 @@ class Shelf:
         self.wait_shape = waits.shape_of(self.facts["wait"])
         if self.offered - self._surveyed > (len(self) if len(self) == limit else len(self) // 4):
             self.relevance, self._surveyed = relevance_of(self.keys), self.offered
+            self.persistence = persistence_of(
+                self.keys, np.argsort(-self.keys.vectors[KEY_WIDTH + 1, : len(self)])
+            )
 
     def _age(self, facts: NDArray[np.void], now: float) -> NDArray[np.float64]:
         between = self.cohorts.count_by(now - facts["wait"]) - self.cohorts.count_by(facts["time"])
@@ -141,6 +146,8 @@ class Shelf:
             self.followed[i] = fair.sum()
             factor = (fair / max(self.followed[i], 1e-9) + 1e-3) / (shelved / shelved.sum() + 1e-3)
             standing[4 + i] = np.log(factor)[bands]
+        label, fairness = self.keys.label[: len(self)], np.exp(standing[4:6])
+        self.successors = np.array([np.bincount(label, w) for w in (recency**1.5 * fairness[0], fairness[1])])
         # A young stream has had little time to show its longest waits, and what is unexplained may be those.
         unexposed = 1 - self.cohorts.count_by(now - self.facts["wait"]) / self.cohorts.counts[-1]
         standing[6] = unexposed

@@ -12,7 +12,8 @@ from streamer.forecast.sequences import Sequences
 
 QUERIES = 256
 _ASKED_ACTIVITIES = 8
-_SIMULATED_SHARE = 0.5
+_SIMULATED_SHARE = 0.55
+_RECAST_SHARE = 0.2
 _EPISODES_PER_PROCESS = 60
 
 
@@ -57,6 +58,8 @@ def _simulated(seed: int) -> Sequences:
 def _draw(log: Sequences, random: np.random.Generator) -> Episode | None:
     size = np.exp(random.uniform(*np.log((20, 1000) if random.random() < 0.3 else (1000, 12_000))))
     runs = _stretch(log, size + QUERIES, random)
+    if random.random() < _RECAST_SHARE:
+        runs = _recast(runs, random)
     rows = runs.rows
     followed = rows[runs.position[rows] + 1 < runs.lengths[runs.run[rows]]]
     began = runs.time[runs.offsets[1:] - runs.asked]
@@ -70,7 +73,7 @@ def _draw(log: Sequences, random: np.random.Generator) -> Episode | None:
         # Mostly while cases still arrive, as on a live topic; sometimes as the last ones drain.
         arrived = np.searchsorted(runs.time[order], began[-1]) if len(runs) > 40 else len(order)
         reach = arrived if random.random() < 0.85 else random.integers(arrived, len(order) + 1)
-        ahead = int(np.clip(reach // 12, 12, QUERIES * 1.2))
+        ahead = int(np.clip(reach // random.choice([8, 30]), 12, QUERIES * 1.2))
         events, later = np.sort(order[: max(reach - ahead, 0)]), order[max(reach - ahead, 0) :][:ahead]
         queries = later[np.isin(later, followed)]
     observed = events[runs.position[events] > 0]
@@ -92,6 +95,18 @@ def _stretch(log: Sequences, size: float, random: np.random.Generator) -> Sequen
         filled[-1] - size, 0
     )  # a log's two ends are special
     return log.take(kept[np.searchsorted(filled, start) : np.searchsorted(filled, start + size) + 1])
+
+
+def _recast(runs: Sequences, random: np.random.Generator) -> Sequences:
+    """Drift on real structure: late in the stretch, one activity starts to take the place of another."""
+    activity, began = runs.activity.copy(), runs.time[runs.offsets[1:] - runs.asked]
+    for _ in range(random.integers(1, 4)):
+        old = random.choice(activity)
+        new = random.choice(activity) if random.random() < 0.7 else activity.max() + 1
+        moment = np.quantile(began, 1 - np.exp(random.uniform(-4, -0.5)))
+        converted = random.random(len(runs)) < random.uniform(0.4, 1)
+        activity[(activity == old) & (runs.time >= moment) & converted[runs.run] & (runs.position > 0)] = new
+    return runs.recoded(activity)
 
 
 def _of_few_activities(

@@ -21,16 +21,16 @@ from streamer.forecast.folder import MANIFEST, read_folder, write_folder
 
 _TRAINING_FILE = "training.safetensors"
 _WARM_UP_STEPS = 100
-_DECAY_SHARE = 0.5
+_DECAY_SHARE = 0.9
 _VALIDATION_EPISODES = 120
 
 
 @dataclass(frozen=True)
 class Recipe:
     design: str = "match"
-    steps: int = 14_000
+    steps: int = 15_000
     episodes_per_step: int = 4  # in each process
-    learning_rate: float = 3e-3
+    learning_rate: float = 2e-3
     seed: int = 0
 
 

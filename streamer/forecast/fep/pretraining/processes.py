@@ -40,7 +40,7 @@ class _Designer:
         self.scale = random.choice([-5, -2, 0, 0, 0, 0, 1.5, 3]) + random.gauss(9.5, 1)
         self.office_share = random.choice([0, 0.5, 0.9, 0.9])
         self.tie_share = random.choice([0, 0, 0.1, 0.4])
-        self.drift_share = random.choice([0, 0.1, 0.3, 0.7])
+        self.drift_share = random.choice([0, 0.2, 0.5, 0.8])
         self.lifecycle_share = random.choice([0, 0, 0, 0.6])
         self.opens, self.hours = random.uniform(6, 10) * HOUR, random.uniform(7, 13) * HOUR
         self.workdays = random.choice([5, 5, 5, 6, 7])
@@ -251,7 +251,7 @@ def simulate_process(seed: int, events: int = 14_000) -> Sequences:
 
     trials = [play(0, 0) for _ in range(30)]
     duration = sum(trial[-1][0] - trial[0][0] for trial in trials) / len(trials) + 1
-    designer.span = min(duration * exp(random.uniform(0.3, 5)), 30 * 365 * DAY)
+    designer.span = min(duration * exp(random.uniform(-0.3, 4.5)), 30 * 365 * DAY)
     count, growth = max(events * len(trials) // sum(map(len, trials)), 1), random.choice([1, 1, 0.6, 1.4])
     eras = sorted(random.random() ** growth for _ in range(count))
     cases = sorted((play(era * designer.span, era) for era in eras), key=lambda case: case[0][0])
