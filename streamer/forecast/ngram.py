@@ -139,7 +139,7 @@ def _locate(table: Any, keys: Any, event: int, position: int, order: int) -> tup
         key = (key ^ (keys[event - back] if back <= position else np.uint64(1))) * MIX
         key ^= key >> np.uint64(29)
     key |= np.uint64(1)
-    home = np.int64((key >> np.uint64(32)) % np.uint64(SLOTS))
+    home: Any = np.int64((key >> np.uint64(32)) % np.uint64(SLOTS))
     stalest = home
     for slot in range(home, home + WAYS):
         if table[slot].key == key or table[slot].key == 0:

@@ -74,6 +74,14 @@ def test_scoring_a_model_on_its_training_data_is_pointed_out(tmp_path):
         assert ("its own training data" in page.read_text()) == (share > 0)
 
 
+def test_the_better_of_two_models_is_recommended(tmp_path):
+    shuffled = replace(EVENTS, activity=np.random.default_rng(0).permutation(EVENTS.activity))
+    for name, events in (("bad", shuffled), ("good", EVENTS)):
+        run("fit", write(events, tmp_path / "log.csv"), "--kind", "ngram", "--out", tmp_path / name)
+    text = run("evaluate", tmp_path / "log.csv", "--model", tmp_path / "bad", "--model", tmp_path / "good")
+    assert text.endswith(f"--model {tmp_path / 'good'}\n") and "accuracy +" in text
+
+
 def test_one_long_case_of_ties_is_split_by_time(tmp_path):
     log = write(Events.of(["1"] * 200, ["a", "b"] * 100, [0] * 200), tmp_path / "log.csv")
     table = run("evaluate", log, "--max-steps", 2, "--report", tmp_path / "report.html")

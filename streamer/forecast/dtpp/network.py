@@ -125,12 +125,16 @@ class MarkHead(nn.Module):
 
     def forward(self, state: Tensor, rank: Tensor, attention: Attention) -> Tensor:
         """Logits after each of [asked, probes] waits, as [asked, probes, activities]."""
-        shape = self.shape
-        asking = self.read_state(state)[:, None] + self.read_wait(self.waves(rank[..., None]))
-        query, hidden = asking.split([shape.inner, shape.width], 2)
+        shape, parts = self.shape, [self.shape.inner, self.shape.width]
+        waves, halves = self.waves(rank[..., None]), self.read_state(state)[:, None].split(parts, 2)
+        # These are the network's largest tensors, so each is made once and then changed in place.
+        query, hidden = (
+            (waves @ weight.T).add_(half)
+            for weight, half in zip(self.read_wait.weight.split(parts), halves, strict=True)
+        )
         attended = attention.probe(shape.layers - 1, query.unflatten(2, (shape.heads, -1)))
-        hidden = self.merge(attended.flatten(2).tanh()).add_(hidden).relu_()
-        return self.classify(hidden) + self.shortcut(state)[:, None]
+        hidden = hidden.flatten(0, 1).addmm_(attended.reshape(-1, shape.inner).tanh(), self.merge.weight.T)
+        return self.classify(hidden.relu_()).unflatten(0, rank.shape).add_(self.shortcut(state)[:, None])
 
 
 class Network(nn.Module):
@@ -155,7 +159,7 @@ class Network(nn.Module):
     def encode(self, recent: Tensor, clocks: Tensor, attention: Attention) -> Tensor:
         """[events, RECENT] tokens and [events, CLOCKS] to each event's state, [events, width]."""
         state = functional.embedding_bag(recent + self.places, self.embeddings.flatten(0, 1), mode="sum")
-        state = state + self.read_clocks(self.waves(clocks))
+        state = self.read_clocks(self.waves(clocks)).add_(state)
         for index, layer in enumerate(self.layers):
             state = layer(state, index, attention)
         return functional.dropout(_normal(state), self.shape.dropout, self.training)

@@ -63,35 +63,49 @@ def warnings(contest: Contest) -> list[str]:
 
 
 def recommend(contest: Contest) -> Recommendation:
-    """The best on activity and wait together, unless the default, needing no fit, is about as good."""
     followed = contest.results[0].followed
     settled = followed is not None and len(followed.transitions.at) >= _FEW_TRANSITIONS
     results = {each.entrant.name: each for each in contest.results}
     scored = {name: (each.followed if settled else None) or each.scored for name, each in results.items()}
-    faults = np.array([_faults(each) for each in scored.values()])
-    ranking = [list(results)[i] for i in (faults / (faults.min(0) + 0.01)).sum(1).argsort(kind="stable")]
-    best, reasons = ranking[0], []
-    if contest.split and not _clearly_better(scored[best], scored[DEFAULT]):
-        if best != DEFAULT:
-            reasons.append(f"{results[best].entrant.label} has no lead over it that is both clear and large.")
-        best = DEFAULT
+    ranking = _ranking(scored)
+    best = _worth_fitting(scored, ranking) if contest.split else ranking[0]
+    entrant = results[best].entrant
+    headline, reasons = f"Use {entrant.label}.", []
+    if best == DEFAULT:
+        headline = "Use the default, FEP learning from the stream."
+        reasons.append("No fitted model is clearly better on this log.")
+    elif len(results) == 1:
+        headline = "To compare this model with others, run streamer evaluate without --model."
     rivals = [name for name in ((DEFAULT, BASELINE) if contest.split else ranking[1:2]) if name != best]
     reasons += [_compare(scored[best], scored[name], results[name].entrant.label) for name in rivals]
-    if rivals and settled and contest.follow_up.left_out:
-        reasons.append("These are the follow-up scores, with 95% intervals in brackets.")
+    if rivals:
+        basis = "the follow-up scores" if settled and contest.follow_up.left_out else "all scored cases"
+        reasons.append(f"That is on {basis}, with 95% intervals in brackets.")
     if (covered := scored[best].transitions.covered.mean()) < 0.7:
-        reasons.append(
-            f"Only {covered:.0%} of waits fell within its p10 to p90, so do not rely on that range."
-        )
-    entrant = results[best].entrant
-    headline = (
-        "Use the default, FEP learning from the stream." if best == DEFAULT else f"Use {entrant.label}."
-    )
-    if len(results) == 1:
-        headline = "To compare this model with others, run `streamer evaluate` without --model."
+        reasons.append(f"Only {covered:.0%} of waits fell within p10 to p90, so do not rely on that range.")
+    if entrant.frozen:
+        reasons.append("It was scored frozen. Unless you add --frozen, it also adapts to the stream.")
     commands = [f"streamer fit LOG --kind {entrant.fit_kind} --out my-model"] if entrant.fit_kind else []
-    commands.append(" ".join(["streamer serve", *filter(None, [entrant.flags]), "..."]))
+    commands.append(
+        f"streamer serve --brokers H:P --input-topic IN --output-topic OUT {entrant.flags}".strip()
+    )
     return Recommendation(results[best], headline, reasons, commands)
+
+
+def _ranking(scored: dict[str, Scored]) -> list[str]:
+    """By the errors on activity and wait together, each relative to the smallest."""
+    faults = np.array([_faults(each) for each in scored.values()])
+    return [list(scored)[i] for i in (faults / (faults.min(0) + 0.01)).sum(1).argsort(kind="stable")]
+
+
+def _worth_fitting(scored: dict[str, Scored], ranking: list[str]) -> str:
+    """The best model that clearly beats the default somewhere, unless it loses more elsewhere."""
+    default = scored[DEFAULT]
+    for place, name in enumerate(ranking):
+        outweighed = place > ranking.index(DEFAULT) and _clearly_better(default, scored[name])
+        if _clearly_better(scored[name], default) and not outweighed:
+            return name
+    return DEFAULT
 
 
 def _faults(scored: Scored) -> tuple[float, float]:

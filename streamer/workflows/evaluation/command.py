@@ -2,17 +2,15 @@
 
 import json
 import logging
-import os
-from pathlib import Path
 
 from streamer.engine.devices import choose_device
-from streamer.errors import StreamerError
 from streamer.text import printable
 from streamer.workflows.evaluation import advice, report
 from streamer.workflows.evaluation.contest import Contest
 from streamer.workflows.evaluation.split import sample
 from streamer.workflows.evaluation.table import table
 from streamer.workflows.fit import read_usable
+from streamer.workflows.report_path import check_report
 from streamer.workflows.settings.fit import EvaluateSettings
 
 log = logging.getLogger(__name__)
@@ -21,7 +19,7 @@ log = logging.getLogger(__name__)
 def evaluate(settings: EvaluateSettings) -> None:
     choose_device(settings.device)
     if settings.report:
-        _check_report(settings.report, settings.log)
+        check_report(settings.report, settings.log)
     events = read_usable(settings.log, settings)
     # A path costs several forecasts, so fewer events fit in the same time.
     most = settings.max_events * 10 // max(settings.horizon, 10)
@@ -35,19 +33,6 @@ def evaluate(settings: EvaluateSettings) -> None:
     if settings.report:
         settings.report.write_text(report.page(contest, settings.log.name), encoding="utf-8")
         log.info("The report is in %s", settings.report)
-
-
-def _check_report(path: Path, source: Path) -> None:
-    if (
-        path.is_dir()
-        or not path.parent.is_dir()
-        or not os.access(path if path.exists() else path.parent, os.W_OK)
-    ):
-        raise StreamerError(
-            f"Cannot write the report to {path}. Name a file in a folder that you can write to."
-        )
-    if path.exists() and source.exists() and path.samefile(source):
-        raise StreamerError(f"The report would replace the log, {path}. Give --report another name.")
 
 
 def _print_summary(contest: Contest) -> None:

@@ -99,14 +99,14 @@ def _with_intervals(scored: Scored) -> dict[str, Any]:
 
 def _fitted(history: Events, settings: EvaluateSettings) -> list[Entrant]:
     fep, dtpp, ngram = map(model_of, fit_folders(["fep", "dtpp", "ngram"], history, settings).values())
-    fitted = "--model my-model --frozen"
+    fitted = "--model my-model"
     return [
         Entrant(DEFAULT, "FEP, learning", [pretrained()], "", frozen=False),
         Entrant("fep", "FEP, frozen", [fep], fitted, "fep"),
         Entrant("dtpp", "DTPP", [dtpp], fitted, "dtpp"),
         Entrant("blend", "Blend, frozen", [fep, dtpp], fitted, "blend"),
         Entrant(BASELINE, "n-gram, frozen", [ngram], fitted, "ngram"),
-        Entrant("ngram_learning", "n-gram, learning", [NGram()], "--model my-model", "ngram", frozen=False),
+        Entrant("ngram_learning", "n-gram, learning", [NGram()], fitted, "ngram", frozen=False),
     ]
 
 

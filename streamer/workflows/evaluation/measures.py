@@ -40,5 +40,5 @@ def bootstrap_sums(columns: NDArray[Any], cluster: NDArray[Any], draws: int = 40
     cluster = np.unique(cluster, return_inverse=True)[1]
     if cluster.max() >= 5000:  # merged at random, they give the same spread for less work
         cluster = np.random.default_rng(0).permutation(cluster.max() + 1)[cluster] % 5000
-    sums = np.column_stack([np.bincount(cluster, column) for column in columns.T])
+    sums: NDArray[Any] = np.column_stack([np.bincount(cluster, column) for column in columns.T])
     return np.random.default_rng(0).multinomial(len(sums), np.full(len(sums), 1 / len(sums)), draws) @ sums

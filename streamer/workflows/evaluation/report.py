@@ -60,7 +60,7 @@ def page(contest: Contest, log_name: str) -> str:
 
 
 def _calibration_chart(title: str, lines: list[Line], ticks: list[float]) -> Markup:
-    lines = [*lines, Line("ideal", (0, 1), (0, 1), dashed=True)]
+    lines = [*lines, Line("", (0, 1), (0, 1), dashed=True)]
     return line_chart(
         title, lines, x_format=_percent, y_format=_percent, x_ticks=ticks, y_range=(0, 1), height=250
     )

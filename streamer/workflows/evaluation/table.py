@@ -63,6 +63,6 @@ def _cell(key: str, scores: dict[str, Any], models: list[dict[str, Any]]) -> Cel
     if value is None:
         return Cell()
     values, ideal = [each[key] for each in models if each.get(key) is not None], score.ideal
-    ranked = ideal is not None and len(set(values)) > 1
-    best = ranked and value == min(values, key=lambda each: abs(each - ideal))
+    ranked = ideal is not None and len(set(map(score.show, values))) > 1
+    best = ranked and score.show(value) == score.show(min(values, key=lambda each: abs(each - ideal)))
     return Cell(score.show(value), " to ".join(map(score.show, scores["intervals"].get(key, ()))), best)
