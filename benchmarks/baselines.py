@@ -17,11 +17,8 @@ class OneCase:
     def __init__(self, sink):
         self.sink, self.layers = sink, {}
 
-    def store(self, layer, key, value):
-        self.layers[layer] = self._by_head(key), self._by_head(value)
-
     def extend(self, layer, query, key, value):
-        self.store(layer, key, value)
+        self.layers[layer] = self._by_head(key), self._by_head(value)
         attended = functional.scaled_dot_product_attention(
             self._by_head(query), *self.layers[layer], is_causal=True
         )
@@ -54,7 +51,8 @@ class Recompute:
         run = Sequences(
             np.array([0, len(time)]), activity, time, one, one, start * one, times_us[0] * one, one > 0
         )
-        encoded = self.forecaster.encode(run, np.arange(len(time)), OneCase(self.forecaster.shape.sink))
+        inputs = map(torch.from_numpy, (run.rows, *self.forecaster.prepare(run, np.arange(len(time)))))
+        encoded = self.forecaster.encode(OneCase(self.forecaster.shape.sink), *inputs)
         return self._records(self.forecaster.predict(run, encoded))[0]
 
     def forecast_batch(self, cases, events):

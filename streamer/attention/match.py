@@ -78,6 +78,20 @@ def distances(points: Points, keys: Keys, periods: Any, starts: Any, count: int)
     return out[:at].reshape(queries, axes + sets, count)
 
 
+def plain_distances(
+    coordinates: Tensor, sets: Tensor, key_coordinates: Tensor, key_sets: Tensor, periods: Tensor
+) -> Tensor:
+    """`distances` on any device, where each query has keys of its own: [queries, axes, keys]."""
+    gap = (key_coordinates - coordinates[..., None]).abs()
+    bits = key_sets ^ sets[..., None]
+    for shift, mask in ((1, 0x5555555555555555), (2, 0x3333333333333333), (4, 0x0F0F0F0F0F0F0F0F)):
+        bits = (bits & mask) + (bits >> shift & mask)  # torch cannot count bits, so add neighbours
+    members = bits * 0x0101010101010101 >> 56
+    return torch.cat(
+        [gap.minimum(periods[:, None] - gap).clamp(max=1), (members * SET_STEP).clamp(max=SET_CAP)], 1
+    )
+
+
 def plain_match(scores: Tensor, label: Tensor, bin: Tensor, labels: int, bins: int) -> Attended:
     """The reference: differentiable, on any device. Scores are [queries, HEADS, keys]."""
     shares = scores.softmax(-1)

@@ -28,11 +28,8 @@ class PlainAttention:
         self._layers: dict[int, tuple[Tensor, Tensor]] = {}
 
     def extend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        self.store(layer, key, value)
-        return padded_attention(query[:, None], key, value, self._all, self._sink)[:, 0]
-
-    def store(self, layer: int, key: Tensor, value: Tensor) -> None:
         self._layers[layer] = key, value
+        return padded_attention(query[:, None], key, value, self._all, self._sink)[:, 0]
 
     def probe(self, layer: int, query: Tensor) -> Tensor:
         return padded_attention(query, *self._layers[layer], self._asked, self._sink)

@@ -17,11 +17,8 @@ class Attention(Protocol):
         All four tensors are [events, heads, head width].
         """
 
-    def store(self, layer: int, key: Tensor, value: Tensor) -> None:
-        """As `extend`, for a last layer whose result only probes need."""
-
     def probe(self, layer: int, query: Tensor) -> Tensor:
-        """Attend from just after each asked event, adding nothing. Extend or store the layer first.
+        """Attend from just after each asked event, adding nothing. Extend the layer first.
 
         The query and the result are [asked, probes, heads, head width].
         """

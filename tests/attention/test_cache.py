@@ -21,17 +21,20 @@ def runs_of(histories, cases, asked):
     return Sequences(offsets, activity, times, np.array(cases), np.array(asked), zeros, zeros, zeros == 0)
 
 
-def network(runs, events, attention):
+def network(attention, activity, asked):
     """Two layers, so that a stale key anywhere in a run shows in its last event."""
-    query, key, value = TABLE[runs.activity[events]].unbind(1)
+    query, key, value = TABLE[activity].unbind(1)
     hidden = attention.extend(0, query, key, value)
-    attention.store(1, hidden, hidden + value)
-    probed = attention.probe(1, TABLE[runs.activity[runs.rows]])
-    return torch.cat([probed.flatten(1), attention.previous(hidden[:, 0])], 1)
+    attention.extend(1, query, hidden, hidden + value)
+    return torch.cat([attention.probe(1, TABLE[asked]).flatten(1), attention.previous(hidden[:, 0])], 1)
 
 
 def plain(runs, sink):
-    return network(runs, np.arange(len(runs.time)), PlainAttention(runs.offsets, runs.rows, sink))
+    return network(PlainAttention(runs.offsets, runs.rows, sink), runs.activity, runs.activity[runs.rows])
+
+
+def cached(cache, plan, runs):
+    return cache.run(plan, network, [runs.activity[plan.new.events], runs.activity[runs.rows]])
 
 
 def new_cache(pages, sink=False):
@@ -59,8 +62,7 @@ def test_the_cache_equals_plain_attention_whatever_is_appended_rewritten_or_evic
             histories[case] = histories.get(case, [])[:kept] + added
             versions.append(histories[case])
         runs = runs_of(versions, [case for case, _, _ in batch], [len(added) for _, _, added in batch])
-        attention = cache.open(runs)
-        result = network(runs, attention.new.events, attention)
+        result = cached(cache, cache.open(runs), runs)
         torch.testing.assert_close(result, plain(runs, sink), atol=1e-4, rtol=1e-4)
         assert 0 < cache.table.used_pages <= 15
 
@@ -81,12 +83,12 @@ def test_branches_equal_plain_attention_and_leave_the_pages_alone():
     cache = new_cache(8)
     runs = runs_of([[1, 2, 3] * 3, [4, 5]], [0, 1], [2, 1])
     trunk = cache.open(runs)
-    network(runs, trunk.new.events, trunk)
+    cached(cache, trunk, runs)
     before = cache.pool[:, :, trunk.new.slots].clone()
     paths = [[1, 2, 3, 1, 2, 3, 1, 2], [1, 2, 3] * 3, [4, 5]]
     for step in range(3):
         paths = [[*path, (row + step) % 7] for row, path in enumerate(paths)]
         imagined = runs_of(paths, [0, 0, 1], [1, 1, 1])
-        result = network(imagined, imagined.rows, cache.branch(trunk, imagined.offsets))
+        result = cached(cache, cache.branch(trunk, imagined.offsets), imagined)
         torch.testing.assert_close(result, plain(imagined, False), atol=1e-4, rtol=1e-4)
     assert torch.equal(cache.pool[:, :, trunk.new.slots], before)

@@ -117,14 +117,14 @@ class DtppForecaster(CachedForecaster):
             metrics.UNKNOWN_ACTIVITIES.inc(int(unknown.sum()))
         return super().forecast(sequences)
 
-    def encode(self, sequences: Sequences, events: NDArray[np.int64], attention: Attention) -> Tensor:
-        recent = self._tensor(recent_activities(sequences, events, self._tokens, self._model.shape.padding))
-        clocks = self._tensor(self._model.scales.clocks(sequences, events))
-        state, token = self._network.encode(recent, clocks, attention), recent[:, 0]
-        if len(events) > len(sequences.rows):
-            asked = self._tensor(np.searchsorted(events, sequences.rows))
-            state, token = state.index_select(0, asked), token.index_select(0, asked)
-        return torch.cat(self._network.live(state, token, attention), 1)
+    def prepare(self, sequences: Sequences, events: NDArray[np.int64]) -> list[NDArray[Any]]:
+        recent = recent_activities(sequences, events, self._tokens, self._model.shape.padding)
+        return [recent, self._model.scales.clocks(sequences, events)]
+
+    def encode(self, attention: Attention, asked: Tensor, *inputs: Tensor) -> Tensor:
+        recent, clocks = inputs
+        state = self._network.encode(recent, clocks, attention).index_select(0, asked)
+        return torch.cat(self._network.live(state, recent[:, 0].index_select(0, asked), attention), 1)
 
     def predict(self, sequences: Sequences, encoded: Tensor) -> Prediction:
         marks, histogram = np.split(encoded.cpu().numpy(), [len(self._codes)], 1)
@@ -145,6 +145,3 @@ class DtppForecaster(CachedForecaster):
 
     def restore(self, snapshot: bytes) -> None:
         pass
-
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)

@@ -1,12 +1,15 @@
 """What the network is told about a batch of queries, beside what it finds by attending."""
 
 from dataclasses import dataclass
+from math import log1p
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from streamer.attention.graphs import upload
 from streamer.attention.match import Points
 from streamer.forecast import waits
 from streamer.forecast.fep.context import COUNT, RECENT, REPEATS, Context, groups
@@ -20,15 +23,13 @@ SITUATION = 5 + PERSISTENCE
 _EMPTY = Shelf()
 
 
-@dataclass(frozen=True)
-class Briefing:
-    """Queries are grouped by the shelf that they read. A is the number of activities."""
+class Told(NamedTuple):
+    """A is the number of activities. Rows of zeros may pad any of these."""
 
-    shelves: list[Shelf]
-    members: list[NDArray[np.int64]]  # each shelf's queries
-    shelf_of: NDArray[np.int64]
-    points: Points
-    shelf: Tensor  # `shelf_of` on the device
+    shelf: Tensor  # [queries] which of the shelves each reads
+    visits: Tensor  # [queries, 2, A]
+    echo: Tensor  # [queries] the activity that followed last time, or -1
+    own_waits: Tensor  # [queries, 2, BINS]: the latest gap, and the one that followed last time
     relevance: Tensor  # [shelves, DISTANCES, STATISTICS]
     situation: Tensor  # [shelves, SITUATION]
     successors: Tensor  # [shelves, 2, A] shares, lately and in the long run
@@ -36,50 +37,50 @@ class Briefing:
     shelf_waits: Tensor  # [shelves, BINS] shares
     overall: Tensor  # [3, A]: each activity's share, its recent share, and how often it is a repeat
     overall_waits: Tensor  # [BINS] shares
-    visits: Tensor  # [queries, 2, A]
-    echo: Tensor  # [queries] the activity that followed last time, or -1
-    own_waits: Tensor  # [queries, 2, BINS]: the latest gap, and the one that followed last time
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """Queries, grouped by the shelf that they read."""
+
+    codes: list[int]
+    shelves: list[Shelf]
+    members: list[NDArray[np.int64]]  # each shelf's queries
+    shelf_of: NDArray[np.int64]
+    points: Points
+    arrays: list[NDArray[Any]]  # the fields of Told
 
     @classmethod
     def of(
-        cls,
-        context: Context,
-        sequences: Sequences,
-        events: NDArray[np.int64],
-        frozen: bool,
-        device: torch.device,
+        cls, context: Context, sequences: Sequences, events: NDArray[np.int64], frozen: bool
     ) -> "Briefing":
         context.widen(sequences.activity.max() + 1)
-        tallies, activities = context.tallies, context.tallies.shape[1]
-        shelves, members, shelf_of = [], [], np.empty(len(events), np.int64)
-        for code, rows in groups(sequences.activity[events]):
-            shelf_of[rows] = len(shelves)
-            shelves.append(context.shelves.get(code, _EMPTY))
-            members.append(rows)
-        successors = np.zeros((len(shelves), 2, activities), np.float32)
-        for counts, shelf in zip(successors, shelves, strict=True):
-            counts[:, : shelf.successors.shape[1]] = shelf.successors
-        successors = _shares(successors)
+        members, shelf_of = dict(groups(sequences.activity[events])), np.empty(len(events), np.int64)
+        shelves = [context.shelves.get(code, _EMPTY) for code in members]
+        successors = np.zeros((len(shelves), 2, context.activities), np.float32)
+        for place, (shelf, rows) in enumerate(zip(shelves, members.values(), strict=True)):
+            shelf_of[rows], successors[place, :, : shelf.successors.shape[1]] = place, shelf.successors
+        successors, tallies, traits = _shares(successors), context.tallies, describe(sequences, events)
         overall = np.vstack(
             [_shares(tallies[[COUNT, RECENT]]), (tallies[REPEATS] + 0.5) / (tallies[COUNT] + 1)]
         )
-        traits = describe(sequences, events)
         arrays = [
             shelf_of,
+            visits(sequences.offsets, sequences.activity, events, context.activities),
+            traits.values[:, Trait.ECHO].astype(np.int64),
+            _own_waits(traits),
             np.stack([shelf.relevance for shelf in shelves]),
             np.array([_situation(shelf, context, frozen) for shelf in shelves], np.float32),
             successors,
-            np.argsort(-successors.sum(1) - 0.1 * overall[0], kind="stable")[:, :SHORTLIST],
-            _shares([np.bincount(s.keys.bin[: len(s)], minlength=waits.BINS) for s in shelves]),
+            np.argsort(-successors.sum(1) - 0.1 * overall[0], kind="stable")[:, :SHORTLIST].copy(),
+            _shares([shelf.wait_counts for shelf in shelves]),
             overall.astype(np.float32),
             _shares(context.wait_counts),
-            visits(sequences.offsets, sequences.activity, events, activities),
-            traits.values[:, Trait.ECHO].astype(np.int64),
-            _own_waits(traits),
         ]
-        return cls(
-            shelves, members, shelf_of, traits.points, *(torch.from_numpy(a).to(device) for a in arrays)
-        )
+        return cls(list(members), shelves, list(members.values()), shelf_of, traits.points, arrays)
+
+    def told(self, device: torch.device) -> Told:
+        return Told(*(upload(array, device) for array in self.arrays))
 
 
 def _shares(counts: ArrayLike) -> NDArray[np.float32]:
@@ -88,8 +89,8 @@ def _shares(counts: ArrayLike) -> NDArray[np.float32]:
 
 
 def _situation(shelf: Shelf, context: Context, frozen: bool) -> list[float]:
-    sizes = np.log1p(min(len(shelf), 2048)) / 4, np.log1p(min(context.support, 10_000)) / 5
-    return [*sizes, *shelf.followed, frozen, *shelf.persistence]
+    sizes = log1p(min(len(shelf), 2048)) / 4, log1p(min(context.support, 10_000)) / 5
+    return [*sizes, *shelf.followed, frozen, *shelf.persistence.tolist()]
 
 
 def _own_waits(traits: Traits) -> NDArray[np.float32]:

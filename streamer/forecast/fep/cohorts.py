@@ -10,6 +10,7 @@ from streamer.forecast import waits
 
 BANDS = waits.BINS // 2 + 1  # ties, then the wait bins in pairs
 _KEPT = 96
+_SPACING = np.linspace(0, 1, _KEPT)
 _LOG_EDGES = np.log(np.concatenate([[1e-6], waits.EDGES[2::2], [1e12]]))
 
 
@@ -32,15 +33,15 @@ class Cohorts:
         knots = np.union1d(self.times, times)
         counts = self.count_by(knots) + np.sort(times).searchsorted(knots, "right")
         if len(knots) > 2 * _KEPT:
-            kept = np.unique(counts.searchsorted(counts[-1] + 1 - np.geomspace(1, counts[-1], _KEPT)))
+            kept = np.unique(counts.searchsorted(counts[-1] + 1 - counts[-1] ** _SPACING))
             knots, counts = knots[kept], counts[kept]
         self.followed = _merged(self.followed, knots.searchsorted(self.times), len(knots))
         self.times, self.counts = knots, counts
 
     def add_transitions(self, times: NDArray[np.float64], bins: NDArray[Any]) -> None:
-        if not len(self.times):  # their first events came before this context began
+        if len(times) and not len(self.times):  # their first events came before this context began
             self.add_events(times)
-        np.add.at(self.followed, (self.times[:-1].searchsorted(times), band_of(bins)), 1)
+        np.add.at(self.followed.reshape(-1), self.times[:-1].searchsorted(times) * BANDS + band_of(bins), 1.0)
 
     def waits(self, now: float, memory: float) -> NDArray[np.float64]:
         """Kaplan-Meier's chance of each band, which allows for the events that are still waiting.

@@ -53,8 +53,9 @@ class Lesson:
 def groups(codes: NDArray[np.int32]) -> Iterator[tuple[int, NDArray[np.int64]]]:
     """Each code with the rows that hold it."""
     order = np.argsort(codes, kind="stable")
-    bounds = [0, *np.cumsum(np.bincount(codes)).tolist()]
-    for code in np.unique(codes).tolist():
+    counts = np.bincount(codes)
+    bounds = [0, *counts.cumsum().tolist()]
+    for code in counts.nonzero()[0].tolist():
         yield code, order[bounds[code] : bounds[code + 1]]
 
 
@@ -73,12 +74,16 @@ class Context:
     def support(self) -> int:
         return int(self.wait_counts.sum())
 
+    @property
+    def activities(self) -> int:
+        return self.tallies.shape[1]
+
     def emptied(self) -> "Context":
         return Context(*self._limits)
 
     def widen(self, activities: int) -> None:
-        if activities > self.tallies.shape[1]:
-            self.tallies = np.pad(self.tallies, ((0, 0), (0, activities - self.tallies.shape[1])))
+        if activities > self.activities:
+            self.tallies = np.pad(self.tallies, ((0, 0), (0, activities - self.activities)))
 
     def learn(self, lesson: Lesson, only: NDArray[np.int32] | None = None) -> None:
         """With `only`, the shelves of other activities are left as they are."""
@@ -86,16 +91,30 @@ class Context:
             return
         # A high rank, not the maximum: one event from the far future must not age everything else.
         self.now = float(np.sort(lesson.event_time)[-1 - len(lesson.event_time) // 500])
+        touched = set()
         for code, rows in groups(lesson.event_activity):
             if only is None or code in only:
-                self.shelves[code].cohorts.add_events(lesson.event_time[rows])
-        if not len(lesson.activity):
-            return
-        self._tally(lesson)
+                self.shelves[code].note_events(lesson.event_time[rows])
+                touched.add(code)
         for code, rows in groups(lesson.activity):
             if only is None or code in only:
-                self.shelves[code].offer(lesson.transitions, rows, self.now, self.shelf_limit)
-        self._stay_within_total(lesson.transitions)
+                self.shelves[code].offer(lesson.transitions.take(rows))
+                touched.add(code)
+        if len(lesson.activity):
+            self._tally(lesson)
+        self._settle([self.shelves[code] for code in touched if self.shelves[code].due])
+
+    def settle(self) -> None:
+        """Put everything that has been learned on the shelves."""
+        self._settle(list(self.shelves.values()))
+
+    def _settle(self, shelves: list[Shelf]) -> None:
+        for shelf in shelves:
+            shelf.settle(self.now, self.shelf_limit)
+        # With very many activities, the fullest shelves give way.
+        if shelves and self.shelf_limit > 1 and sum(map(len, self.shelves.values())) > self._total_limit:
+            self.shelf_limit = self.shelf_limit * 3 // 4
+            self.settle()
 
     def _tally(self, lesson: Lesson) -> None:
         facts = lesson.transitions.facts
@@ -106,15 +125,6 @@ class Context:
         self.tallies[RECENT] *= np.exp(-len(facts) / _RECENT)
         for tally, weights in zip(self.tallies, (None, np.exp(-fade / _RECENT), lesson.repeat), strict=True):
             tally += np.bincount(facts["next"], weights, len(tally))
-
-    def _stay_within_total(self, batch: Transitions) -> None:
-        """With very many activities, the fullest shelves give way."""
-        none = np.empty(0, np.int64)
-        while sum(map(len, self.shelves.values())) > self._total_limit and self.shelf_limit > 1:
-            self.shelf_limit = self.shelf_limit * 3 // 4
-            for shelf in self.shelves.values():
-                if len(shelf) > self.shelf_limit:
-                    shelf.offer(batch, none, self.now, self.shelf_limit)
 
 
 @compiled

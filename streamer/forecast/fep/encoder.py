@@ -7,12 +7,12 @@ from streamer.attention.protocol import Attention
 
 
 class Block(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: int, feed_width: int) -> None:
         super().__init__()
         self.heads = heads
         self.attention_norm, self.feed_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.project, self.merge = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.expand, self.contract = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
+        self.expand, self.contract = nn.Linear(width, feed_width), nn.Linear(feed_width, width)
 
     def forward(self, hidden: Tensor, layer: int, attention: Attention) -> Tensor:
         projected = self.project(self.attention_norm(hidden)).unflatten(1, (3, self.heads, -1))
@@ -21,9 +21,9 @@ class Block(nn.Module):
 
 
 class Encoder(nn.Module):
-    def __init__(self, width: int, layers: int, heads: int) -> None:
+    def __init__(self, width: int, layers: int, heads: int, expansion: int = 2) -> None:
         super().__init__()
-        self.blocks = nn.ModuleList(Block(width, heads) for _ in range(layers))
+        self.blocks = nn.ModuleList(Block(width, heads, expansion * width) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
 
     def forward(self, hidden: Tensor, attention: Attention) -> Tensor:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from streamer.attention.match import BIN_HEADS, LABEL_HEADS
-from streamer.forecast.fep.briefing import Briefing
+from streamer.forecast.fep.briefing import Told
 from streamer.forecast.waits import BINS
 
 
@@ -31,21 +31,21 @@ class ActivityHead(nn.Module):
         with torch.no_grad():
             self.plan.bias[LABEL_HEADS : self.SOURCES] = -3
 
-    def forward(self, state: Tensor, shares: Tensor, briefing: Briefing) -> Tensor:
+    def forward(self, state: Tensor, shares: Tensor, told: Told) -> Tensor:
         """[queries, width] and [queries, LABEL_HEADS, A] to probabilities [queries, A]."""
         gate, outlook, unlisted = self.plan(state).split(self.sizes, 1)
-        rows, overall = len(state), briefing.overall
-        in_case = briefing.visits[:, :1] * (overall[0] > 0)
+        rows, overall = len(state), told.overall
+        in_case = told.visits[:, :1] * (overall[0] > 0)
         in_case = in_case / (in_case.sum(2, keepdim=True) + 1)
-        successors = briefing.successors.index_select(0, briefing.shelf)
+        successors = told.successors.index_select(0, told.shelf)
         sources = torch.cat([shares, successors, overall[:2].expand(rows, -1, -1), in_case], 1)
         mixed = (gate.softmax(1)[:, :, None] * sources).sum(1) + 1e-5 * overall[0]
 
-        listed = briefing.shortlist.index_select(0, briefing.shelf)  # [queries, SHORTLIST]
+        listed = told.shortlist.index_select(0, told.shelf)  # [queries, SHORTLIST]
         picked = torch.cat([sources, mixed[:, None]], 1).gather(
             2, listed[:, None].expand(-1, self.SOURCES + 1, -1)
         )
-        count, nearness = briefing.visits.gather(2, listed[:, None].expand(-1, 2, -1)).unbind(1)
+        count, nearness = told.visits.gather(2, listed[:, None].expand(-1, 2, -1)).unbind(1)
         seen, repeats = count.clamp(max=1), (overall[2].log() / 3)[listed]
         facts = [
             seen,
@@ -54,7 +54,7 @@ class ActivityHead(nn.Module):
             nearness == 1,
             repeats,
             seen * repeats,
-            listed == briefing.echo[:, None],
+            listed == told.echo[:, None],
         ]
         clues = torch.cat([(picked + 1e-4).log() / 4 + 1, picked[:, :LABEL_HEADS], torch.stack(facts, 1)], 1)
         correction = self.judge(self.read(clues.transpose(1, 2)) + outlook[:, None])[..., 0] - unlisted
@@ -78,13 +78,13 @@ class WaitHead(nn.Module):
             self.plan.weight *= 0.1
             self.plan.bias[: self.sizes[0]].view(-1, self.SOURCES)[:, BIN_HEADS:] = -2
 
-    def forward(self, state: Tensor, shares: Tensor, briefing: Briefing) -> Tensor:
+    def forward(self, state: Tensor, shares: Tensor, told: Told) -> Tensor:
         """[queries, width] and [queries, BIN_HEADS, BINS] to probabilities [queries, BINS]."""
         gate, powers, tie = self.plan(state).split(self.sizes, 1)
-        shelf = briefing.shelf_waits.index_select(0, briefing.shelf)[:, None]
-        sources = torch.cat([shares, shelf, briefing.overall_waits.expand_as(shelf), briefing.own_waits], 1)
+        shelf = told.shelf_waits.index_select(0, told.shelf)[:, None]
+        sources = torch.cat([shares, shelf, told.overall_waits.expand_as(shelf), told.own_waits], 1)
         by_blur = gate.softmax(1).unflatten(1, (-1, self.SOURCES)) @ sources
-        mixed = by_blur.flatten(1) @ self.blur.flatten(0, 1) + 1e-5 * briefing.overall_waits
+        mixed = by_blur.flatten(1) @ self.blur.flatten(0, 1) + 1e-5 * told.overall_waits
         opinions = (sources[:, : BIN_HEADS + 1] @ self.blur[1] + 3e-3).log()
         tilt = (powers[:, :, None] * opinions).sum(1) + functional.pad(tie, (0, BINS - 1))
         return ((mixed + 1e-12).log() + tilt).softmax(1)

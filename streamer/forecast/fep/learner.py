@@ -1,10 +1,9 @@
 """What every FEP design does with its context: fill it from the stream, store it and load it."""
 
 from abc import abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -29,7 +28,11 @@ class ContextLearner(CachedForecaster):
         super().__init__(shape, runtime)
         self.context = context
         self._naming = Naming(runtime.vocabulary, runtime.frozen)
-        self._identities = torch.empty(0, identity_width)
+        self._identities = np.empty((0, identity_width), np.float32)
+
+    @abstractmethod
+    def inputs(self, sequences: Sequences, events: NDArray[np.int64]) -> list[NDArray[Any]]:
+        """As `prepare`, for runs in FEP's own codes."""
 
     @abstractmethod
     def answer(self, sequences: Sequences, encoded: Tensor) -> Answer:
@@ -43,8 +46,11 @@ class ContextLearner(CachedForecaster):
         """The shelf key of each event."""
         return no_keys(len(runs.time))
 
+    def prepare(self, sequences: Sequences, events: NDArray[np.int64]) -> list[NDArray[Any]]:
+        return self.inputs(self._renamed(sequences), events)
+
     def predict(self, sequences: Sequences, encoded: Tensor) -> Prediction:
-        sequences, rows, support = self.renamed(sequences), len(encoded), self.context.support
+        sequences, rows, support = self._renamed(sequences), len(encoded), self.context.support
         if support:
             chances, wait, mean_wait = self.answer(sequences, encoded)
         else:
@@ -65,19 +71,20 @@ class ContextLearner(CachedForecaster):
         )
 
     def snapshot(self) -> bytes:
+        self.context.settle()
         return snapshot.pack(self.context, self._naming.own.names) if self.context.support else b""
 
     def restore(self, stored: bytes) -> None:
         empty = self.context.emptied()
         self.context = snapshot.unpack(stored, empty, self._naming.adopt, self.keys_of) if stored else empty
 
-    def renamed(self, sequences: Sequences) -> Sequences:
+    def _renamed(self, sequences: Sequences) -> Sequences:
         return sequences.recoded(self._naming.to_own(sequences.activity))
 
-    def identities(self) -> Tensor:
+    def identities(self) -> NDArray[np.float32]:
         """A random vector for each of FEP's own codes. A longer table begins with the shorter one."""
         held, width = self._identities.shape
         if held < len(self._naming.own):
             table = np.random.RandomState(0).standard_normal((2 * len(self._naming.own), width))
-            self._identities = torch.from_numpy(table).float().to(self.device)
+            self._identities = table.astype(np.float32)
         return self._identities

@@ -59,6 +59,7 @@ class FepModel:
             part = runs.take(chosen)
             histories = snapshot.histories_of(part, part.observed - 1)
             context.learn(Lesson.of(part, part.rows, part.observed, no_keys(len(histories)), histories))
+        context.settle()
         files = {
             WEIGHTS_FILE: self.folder.files[WEIGHTS_FILE],
             CONTEXT_FILE: snapshot.pack(context, vocabulary.names),

@@ -10,7 +10,7 @@ from torch.nn import functional
 from streamer.attention.cache import CacheShape
 from streamer.attention.match import HEADS, LABEL_HEADS, Attended
 from streamer.attention.protocol import Attention
-from streamer.forecast.fep.briefing import SITUATION, Briefing
+from streamer.forecast.fep.briefing import SITUATION, Told
 from streamer.forecast.fep.encoder import Encoder
 from streamer.forecast.fep.heads import ActivityHead, WaitHead
 from streamer.forecast.fep.relevance import STATISTICS
@@ -74,32 +74,33 @@ class FepNetwork(nn.Module):
             standing = self.query.bias.view(HEADS, -1)[:, KEY_WIDTH:]
             standing[0::2, [1, 4]], standing[1::2, 5] = 0.8, 0.8
 
-    def encode(self, identity: Tensor, traits: Tensor, attention: Attention) -> tuple[Tensor, Tensor]:
-        """Each event's state [events, width] and key [events, KEY_WIDTH].
+    def encode(self, attention: Attention, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Each event's state [events, width] and key [events, KEY_WIDTH], from its identity and traits.
 
         No statistic of the context enters here, so cached states never go stale.
         """
+        identity, traits = inputs
         phases = traits[:, : Trait.DAY_OF_MONTH] @ self.frequencies
-        inputs = torch.cat([identity, traits[:, : Trait.HOUR] * self.scales, phases.sin(), phases.cos()], 1)
-        hidden = self.encoder(self.embed(inputs), attention)
+        features = torch.cat([identity, traits[:, : Trait.HOUR] * self.scales, phases.sin(), phases.cos()], 1)
+        hidden = self.encoder(self.embed(features), attention)
         return hidden, functional.normalize(self.key(hidden), dim=1) * 2
 
-    def ask(self, hidden: Tensor, briefing: Briefing) -> tuple[Tensor, Tensor]:
+    def ask(self, hidden: Tensor, told: Told) -> tuple[Tensor, Tensor]:
         """The queries' states, and their weights [queries, HEADS, DISTANCES + KEY_WIDTH + STANDING]."""
-        relevance, situation = briefing.relevance, briefing.situation
+        relevance, situation = told.relevance, told.situation
         survey = self.survey(torch.cat([relevance.flatten(1), situation], 1))
-        state = functional.silu(self.intent(hidden) + survey.index_select(0, briefing.shelf))
+        state = functional.silu(self.intent(hidden) + survey.index_select(0, told.shelf))
         each = torch.cat([relevance, situation[:, None].expand(-1, DISTANCES, -1)], 2)
         earned = self.distance_emphasis(functional.silu(self.distance_survey(each) + self.distance_role))
-        emphasis = self.emphasis(state) + earned.transpose(1, 2).flatten(1).index_select(0, briefing.shelf)
+        emphasis = self.emphasis(state) + earned.transpose(1, 2).flatten(1).index_select(0, told.shelf)
         penalties = -12 * (emphasis - 2.5).sigmoid().unflatten(1, (HEADS, -1))
         return state, torch.cat([penalties, self.query(state).unflatten(1, (HEADS, -1))], 2)
 
-    def answer(self, state: Tensor, attended: Attended, briefing: Briefing) -> tuple[Tensor, Tensor]:
+    def answer(self, state: Tensor, attended: Attended, told: Told) -> tuple[Tensor, Tensor]:
         """Probabilities of the next activity [queries, A] and of the wait's bin [queries, BINS]."""
         purity = torch.cat([shares.square().sum(2) for shares in attended[:2]], 1)
         purity = torch.cat([purity[:, :LABEL_HEADS], purity[:, LABEL_HEADS:].add(1e-2).log() / 2], 1)
         total, effective = attended.evidence.unbind(1)
         found = torch.cat([state, (total / 8).tanh() * 2, effective.clamp(max=7) / 3, purity], 1)
         state = functional.silu(self.findings(found))
-        return self.activity(state, attended.labels, briefing), self.wait(state, attended.bins, briefing)
+        return self.activity(state, attended.labels, told), self.wait(state, attended.bins, told)

@@ -23,8 +23,8 @@ def nothing_found(queries: int, activities: int, device: torch.device) -> Attend
     return Attended(labels, bins, evidence)
 
 
-def read_on_cpu(weights: Tensor, briefing: Briefing) -> Attended:
-    attended = nothing_found(len(weights), briefing.overall.shape[1], weights.device)
+def read_on_cpu(weights: Tensor, briefing: Briefing, activities: int) -> Attended:
+    attended = nothing_found(len(weights), activities, weights.device)
     asking, results = weights.numpy(), [result.numpy() for result in attended]
     threads = min(torch.get_num_threads(), 1 + len(weights) // _QUERIES_PER_THREAD)
 

@@ -1,6 +1,7 @@
 """The remembered transitions that begin with one activity."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from streamer.forecast.fep.traits import COORDINATES, SETS
 
 KEY_WIDTH = 8  # the part of a key's vector that the encoder gives
 STANDING = 8  # the part that its place on the shelf gives
+_MOST_GATHERED = 16
 _SHORT_MEMORY, _LONG_MEMORY = 8.0, 512.0  # in events
 
 TRANSITION = np.dtype(
@@ -24,6 +26,8 @@ TRANSITION = np.dtype(
     ]
 )
 
+_RAW = f"V{TRANSITION.itemsize}"  # NumPy copies these many times faster than fields
+
 
 @dataclass(frozen=True)
 class Transitions:
@@ -32,12 +36,28 @@ class Transitions:
     facts: NDArray[np.void]
     points: Points
     vectors: NDArray[np.float32]
-    source: NDArray[np.object_]
+    source: NDArray[Any]
+
+    def take(self, rows: NDArray[np.int64]) -> "Transitions":
+        points = Points(*(column.take(rows, 0) for column in self.points))
+        return Transitions(self.facts.take(rows), points, self.vectors.take(rows, 0), self.source.take(rows))
+
+    @classmethod
+    def concat(cls, parts: list["Transitions"]) -> "Transitions":
+        if len(parts) == 1:
+            return parts[0]
+        columns = zip(*((p.facts, *p.points, p.vectors, p.source) for p in parts), strict=True)
+        facts, coordinates, sets, vectors, source = map(np.concatenate, columns)
+        return cls(facts, Points(coordinates, sets), vectors, source)
 
 
 def no_keys(count: int) -> NDArray[np.float32]:
     """For transitions that are shelved without being encoded."""
     return np.zeros((count, KEY_WIDTH), np.float32)
+
+
+_NO_POINTS = Points(np.empty((0, COORDINATES), np.float32), np.empty((0, SETS), np.int64))
+_NO_TRANSITIONS = Transitions(np.empty(0, TRANSITION), _NO_POINTS, no_keys(0), np.empty(0, object))
 
 
 class Shelf:
@@ -66,25 +86,43 @@ class Shelf:
         self.successors = np.zeros((2, 1))  # weighted counts, by the short and the long memory
         self.wait_shape = waits.EVEN_SHAPE
         self.followed = [0.0, 0.0]  # the chance that another event comes, by the short and the long memory
-        self._surveyed = 0
+        self.wait_counts = np.zeros(waits.BINS, np.int64)
+        self.version = self._surveyed = 0
+        self._new_events: list[NDArray[np.float64]] = []
+        self._new: list[Transitions] = []
 
     def __len__(self) -> int:
         return self.keys.size
 
-    def offer(self, batch: Transitions, rows: NDArray[np.int64], now: float, limit: int) -> None:
-        """Take in those `rows` of the batch that earn a place."""
-        facts = batch.facts[rows]
-        facts["serial"] = self.offered + np.arange(len(rows))
-        self.offered += len(rows)
-        self.cohorts.add_transitions(facts["time"], waits.bin_of(facts["wait"]))
-        self.shelve(facts, batch, rows, now, limit)
+    def note_events(self, times: NDArray[np.float64]) -> None:
+        self._new_events.append(times)
 
-    def shelve(
-        self, facts: NDArray[np.void], batch: Transitions, rows: NDArray[np.int64], now: float, limit: int
-    ) -> None:
-        """As `offer`, for transitions whose `facts` have their serials already."""
+    def offer(self, transitions: Transitions) -> None:
+        self._new.append(transitions)
+
+    @property
+    def due(self) -> bool:
+        """Settling costs as much for one transition as for hundreds, so a large shelf lets a few gather."""
+        gathered = sum(len(each.facts) for each in self._new)
+        return gathered > min(len(self) // 16, _MOST_GATHERED) or len(self._new_events) > 4 * _MOST_GATHERED
+
+    def settle(self, now: float, limit: int) -> None:
+        """Take in what has gathered, and keep the `limit` transitions that best earn a place."""
+        if self._new_events:
+            self.cohorts.add_events(np.concatenate(self._new_events))
+        if self._new or len(self) > limit:
+            new = Transitions.concat(self._new or [_NO_TRANSITIONS])
+            new.facts["serial"] = self.offered + np.arange(len(new.facts))
+            self.offered += len(new.facts)
+            self.cohorts.add_transitions(new.facts["time"], waits.bin_of(new.facts["wait"]))
+            self.shelve(new, now, limit)
+        self._new_events, self._new = [], []
+
+    def shelve(self, new: Transitions, now: float, limit: int) -> None:
+        """For transitions that have their serials, and that the cohorts have counted."""
+        self.version += 1
         held = len(self)
-        facts = np.concatenate([self.facts, facts], dtype=TRANSITION)
+        facts = np.concatenate([self.facts.view(_RAW), new.facts.view(_RAW)]).view(TRANSITION)
         age = self._age(facts, now)
         order = np.arange(min(len(facts), limit))
         if len(facts) > limit:
@@ -92,10 +130,11 @@ class Shelf:
             survives = np.zeros(len(facts), bool)
             survives[np.argpartition(_dispensability(facts, age), limit)[:limit]] = True
             order[~survives[:limit]] = limit + np.flatnonzero(survives[limit:])
-        self._rearrange(order, held, batch, rows)
+        self._rearrange(order, held, new)
         self.facts = facts.take(order)
         self.keys.label[: len(self)] = self.facts["next"]
         self._stand(age[order], now)
+        self.wait_counts = np.bincount(self.keys.bin[: len(self)], minlength=waits.BINS)
         self.wait_shape = waits.shape_of(self.facts["wait"])
         if self.offered - self._surveyed > (len(self) if len(self) == limit else len(self) // 4):
             self.relevance, self._surveyed = relevance_of(self.keys), self.offered
@@ -107,10 +146,8 @@ class Shelf:
         between = self.cohorts.count_by(now - facts["wait"]) - self.cohorts.count_by(facts["time"])
         return np.maximum(between, 0) + (self.offered - facts["serial"]) / 1024  # arrival breaks ties
 
-    def _rearrange(
-        self, order: NDArray[np.int64], held: int, batch: Transitions, rows: NDArray[np.int64]
-    ) -> None:
-        """Put transition `order[i]` in column `i`, counting the `held` ones first and then the batch's."""
+    def _rearrange(self, order: NDArray[np.int64], held: int, new: Transitions) -> None:
+        """Put transition `order[i]` in column `i`, counting the `held` ones first and then the new."""
         size, room = len(order), len(self.source)
         columns = [*self.keys[1:], self.source]
         if size + BLOCK > room:
@@ -123,12 +160,12 @@ class Shelf:
             column[..., moved] = column[..., order[moved]]
         self.keys, self.source = Keys(size, *columns[:-1]), columns[-1]
         places = np.flatnonzero(order >= held)
-        taken = rows[order[places] - held]
-        self.keys.coordinates[:, places] = batch.points.coordinates[taken].T
-        self.keys.sets[:, places] = batch.points.sets[taken].T
-        self.keys.vectors[:KEY_WIDTH, places] = batch.vectors[taken].T
-        self.keys.bin[places] = waits.bin_of(batch.facts["wait"][taken])
-        self.source[places] = batch.source[taken]
+        taken = order[places] - held
+        self.keys.coordinates[:, places] = new.points.coordinates[taken].T
+        self.keys.sets[:, places] = new.points.sets[taken].T
+        self.keys.vectors[:KEY_WIDTH, places] = new.vectors[taken].T
+        self.keys.bin[places] = waits.bin_of(new.facts["wait"][taken])
+        self.source[places] = new.source[taken]
 
     def _stand(self, age: NDArray[np.float64], now: float) -> None:
         """Write what attention may weigh a key by, whatever the query.

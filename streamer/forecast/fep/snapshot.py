@@ -59,7 +59,7 @@ def pack(context: Context, names: list[str]) -> bytes:
         "format": np.array([FORMAT]),
         "names": np.frombuffer(json.dumps(names).encode(), np.uint8),
         "now": np.array([context.now]),
-        "tallies": context.tallies,
+        "tallies": context.tallies[:, : len(names)],
         "wait_counts": context.wait_counts,
         "shelves": np.array(
             [(code, len(s), s.offered, len(s.cohorts.times)) for code, s in context.shelves.items()]
@@ -100,13 +100,7 @@ def unpack(
         for name in _COHORT_FIELDS:
             setattr(shelf.cohorts, name, stored[f"cohort_{name}"][slice(*cohorts)].copy())
         if rows[1] > rows[0]:
-            shelf.shelve(
-                transitions.facts[slice(*rows)],
-                transitions,
-                np.arange(*rows),
-                context.now,
-                context.shelf_limit,
-            )
+            shelf.shelve(transitions.take(np.arange(*rows)), context.now, context.shelf_limit)
     return context
 
 

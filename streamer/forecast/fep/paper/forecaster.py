@@ -1,8 +1,11 @@
 """The paper's design at work on a stream: exact attention over the whole context."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.special import softmax
 from torch import Tensor
 
 from streamer.attention.protocol import Attention
@@ -26,17 +29,19 @@ class PaperForecaster(ContextLearner):
         self._keys = self._values = torch.empty(0)
         self._next_refresh = 1
 
-    def encode(self, sequences: Sequences, events: NDArray[np.int64], attention: Attention) -> Tensor:
-        return self._encode(self.renamed(sequences), events, attention)[
-            np.searchsorted(events, sequences.rows)
-        ]
+    def inputs(self, sequences: Sequences, events: NDArray[np.int64]) -> list[NDArray[Any]]:
+        return self.network.inputs(sequences, events, self._normaliser, self.identities())
+
+    def encode(self, attention: Attention, asked: Tensor, *inputs: Tensor) -> Tensor:
+        return self.network.encode(attention, *inputs).index_select(0, asked)
 
     def answer(self, sequences: Sequences, encoded: Tensor) -> Answer:
-        logits, normalised = self.network.answer(encoded, self._keys, self._values)
-        seen = torch.from_numpy(self.context.tallies[COUNT, : logits.shape[1]] > 0).to(self.device)
-        chances = (logits[:, : len(seen)].clamp(min=-50) - 1e4 * ~seen).softmax(1)
-        wait = self._normaliser.inverse(normalised.double().cpu().numpy())
-        return Answer(chances.cpu().numpy(), np.repeat(wait[:, None], len(LEVELS), 1), wait)
+        key = "answer", self._keys.data_ptr(), self._values.data_ptr(), self._keys.shape
+        result = self.cache.graphs.run(key, self._attend, [encoded], len(encoded)).cpu().numpy()
+        seen = self.context.tallies[COUNT, : result.shape[1] - 1] > 0
+        chances = softmax(result[:, 1 : 1 + len(seen)].clip(-50) - np.float32(1e4) * ~seen, 1)
+        wait = self._normaliser.inverse(result[:, 0].astype(np.float64))
+        return Answer(chances, np.repeat(wait[:, None], len(LEVELS), 1), wait)
 
     def learn(self, prediction: Prediction) -> None:
         super().learn(prediction)
@@ -51,17 +56,16 @@ class PaperForecaster(ContextLearner):
 
     @torch.inference_mode()
     def _refresh(self) -> None:
+        self.context.settle()
         runs, events, facts = snapshot.contents(self.context)
         self._normaliser = self.network.config.normaliser(facts["wait"])
-        self.clear_cache()
-        hidden = torch.cat(
-            [self._encode(part, part.rows, attention) for part, attention in self.uncached(runs)]
-        )
-        self._keys, self._values = self.network.remember(
-            hidden[events], facts["next"], self._normaliser.forward(facts["wait"])
-        )
+        self.cache.clear()
+        hidden = self.uncached(self.encode, self.inputs, runs)[events]
+        memory = self.network.remember(hidden, facts["next"], self._normaliser.forward(facts["wait"]))
+        self._keys, self._values = (part.to(self.cache.kernel.dtype) for part in memory)
         support = self.context.support
         self._next_refresh = support + min(support // 4 + 1, _LONGEST_BETWEEN_REFRESHES)
 
-    def _encode(self, sequences: Sequences, events: NDArray[np.int64], attention: Attention) -> Tensor:
-        return self.network.encode(sequences, events, attention, self._normaliser, self.identities())
+    def _attend(self, hidden: Tensor) -> Tensor:
+        logits, wait = self.network.answer(hidden, self._keys, self._values)
+        return torch.cat([wait[:, None], logits], 1)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from streamer.attention.graphs import upload
 from streamer.attention.match import Attended, Points, distances, plain_match
 from streamer.attention.plain import PlainAttention
 from streamer.attention.protocol import Attention
@@ -58,17 +59,19 @@ def _paper(network: PaperNetwork, episode: Episode) -> Outcome:
     sequences = episode.sequences.recoded(slots.numpy()[episode.sequences.activity])
     gaps, wait = sequences.gap_before(observed), sequences.gap_before(queries + 1)
     normaliser, device = config.normaliser(gaps), network.key.weight.device
-    table = torch.randn(config.activities, config.identity_width, device=device)
+    table = torch.randn(len(slots), config.identity_width).numpy()
 
     def encode(part: Sequences, events: NDArray[np.int64], attention: Attention) -> tuple[Tensor, Tensor]:
-        hidden = network.encode(part, events, attention, normaliser, table)
+        inputs = network.inputs(part, events, normaliser, table)
+        hidden = network.encode(attention, *(upload(array, device) for array in inputs))
         return hidden, hidden
 
     asking, remembered = _encode(encode, sequences, queries, observed - 1, device)
     memory = network.remember(remembered, sequences.activity[observed], normaliser.forward(gaps))
     logits, guess = network.answer(asking, *memory)
-    absent = torch.ones(config.activities, device=device).index_fill(0, network.capped(sequences.activity), 0)
-    logits, target = logits - 1e4 * absent, network.capped(sequences.activity[queries + 1])
+    absent = ~np.isin(np.arange(config.activities), network.capped(sequences.activity))
+    logits = logits - 1e4 * upload(absent, device)
+    target = upload(network.capped(sequences.activity[queries + 1]), device)
     loss = functional.cross_entropy(logits, target) + functional.mse_loss(
         guess, guess.new_tensor(normaliser.forward(wait))
     )
@@ -82,17 +85,18 @@ def _match(network: FepNetwork, episode: Episode) -> Outcome:
         sequences, episode.events, episode.observed, no_keys(len(episode.observed)), episode.observed - 1
     )
     context.learn(lesson, only=np.unique(sequences.activity[queries]))
-    briefing = Briefing.of(context, sequences, queries, episode.frozen, device)
+    briefing = Briefing.of(context, sequences, queries, episode.frozen)
+    told = briefing.told(device)
     keyed = [shelf.source[: len(shelf)].astype(np.int64) for shelf in briefing.shelves]
     identities = torch.randn(sequences.activity.max() + 1, network.config.identity_width, device=device)
 
     def encode(part: Sequences, events: NDArray[np.int64], attention: Attention) -> tuple[Tensor, Tensor]:
         traits = torch.from_numpy(describe(part, events).values).to(device)
-        return network.encode(identities[part.activity], traits, attention)
+        return network.encode(attention, identities[part.activity], traits)
 
     hidden, keys = _encode(encode, sequences, queries, np.concatenate(keyed), device)
 
-    state, weights = network.ask(hidden, briefing)
+    state, weights = network.ask(hidden, told)
     by_shelf = keys.split([len(events) for events in keyed])
     order = np.concatenate(briefing.members)
     asking = weights[order].split([len(rows) for rows in briefing.members])
@@ -102,14 +106,14 @@ def _match(network: FepNetwork, episode: Episode) -> Outcome:
             shelf,
             vectors,
             Points(*(column[rows] for column in briefing.points)),
-            context.tallies.shape[1],
+            context.activities,
         )
         for own, shelf, vectors, rows in zip(
             asking, briefing.shelves, by_shelf, briefing.members, strict=True
         )
     ]
     attended = Attended(*(torch.cat(column)[np.argsort(order)] for column in zip(*parts, strict=True)))
-    activity, histogram = network.answer(state, attended, briefing)
+    activity, histogram = network.answer(state, attended, told)
 
     target = torch.from_numpy(sequences.activity[queries + 1]).long().to(device)
     wait = sequences.gap_before(queries + 1)
