@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-# Causal attention over packed runs, with each run's queries at its end. Takes query, keys, values, the int32
-# bounds of each run's queries and keys, and the longest run. Gives the result and log-sum-exp [heads, queries].
+# Causal attention over packed runs, with each run's queries at its end. Takes query, keys, values, the
+# int32 bounds of each run's queries and keys, and the longest run. Gives the result and the log-sum-exp,
+# which is [heads, queries].
 Varlen = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor, int], tuple[Tensor, Tensor]]
 
 _KEYS_PER_SPLIT = 2048

@@ -1,4 +1,4 @@
-"""Running a function of tensors as a CUDA graph, so that a small batch does not wait on a hundred launches."""
+"""Running a function of tensors as a CUDA graph, so that a small batch costs one launch."""
 
 import logging
 from collections.abc import Callable, Hashable, Sequence

@@ -46,7 +46,7 @@ class Cohorts:
     def waits(self, now: float, memory: float) -> NDArray[np.float64]:
         """Kaplan-Meier's chance of each band, which allows for the events that are still waiting.
 
-        An event counts half once `memory` newer ones have come. What is missing from 1 has never been followed.
+        An event counts half once `memory` newer ones have come. What is missing from 1 was never followed.
         """
         reached = np.interp(np.log(np.maximum(now - self.times, 1e-6)), _LOG_EDGES, np.arange(1.0, BANDS + 1))
         return _kaplan_meier(self.counts, self.followed, reached, memory)

@@ -112,7 +112,8 @@ def _read(snapshot: bytes) -> dict[str, NDArray]:
         raise StreamerError(f"The stored FEP context is damaged ({error}).") from error
     if version > FORMAT:
         raise StreamerError(
-            f"The stored FEP context is in format {version}, and this streamer reads up to {FORMAT}. Upgrade streamer."
+            f"The stored FEP context is in format {version}, and this streamer reads up to {FORMAT}. "
+            "Upgrade streamer."
         )
     return stored
 

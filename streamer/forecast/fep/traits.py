@@ -50,7 +50,7 @@ TIE, ABSENT = -12.0, -16.0  # stand-ins for the logarithm of no time, and of no 
 _MONTH = 30.436875
 _PERIOD = {Trait.HOUR: 24, Trait.HOUR_OF_WEEK: 168, Trait.DAY_OF_MONTH: _MONTH}
 
-# Each trait with the difference beyond which two histories are simply unlike. Some get a fine and a coarse one.
+# Each trait with the difference beyond which two histories are simply unlike: for some, a fine and a coarse.
 _COMPARED = [
     *((Trait.GAP, reach) for reach in (1, 8)),
     *((Trait.AGE, reach) for reach in (1, 6)),

@@ -1,4 +1,4 @@
-"""The paper's network: embedded outcomes as values, and small decoders for the activity and a point in time."""
+"""The paper's network: embedded outcomes as values, and decoders for the activity and a point in time."""
 
 from dataclasses import dataclass
 from typing import Any, Literal

@@ -51,7 +51,8 @@ class Pretraining:
         torch.manual_seed(recipe.seed)
         self.network = new_network(recipe.design).to(device)
         self._optimisers = _optimisers(self.network)
-        self._validation = [held_out.episode(number) for number in range(_VALIDATION_EPISODES)]
+        episodes = min(_VALIDATION_EPISODES, recipe.steps * recipe.episodes_per_step)
+        self._validation = [held_out.episode(number) for number in range(episodes)]
         self.step, self.cpu_seconds = 0, 0.0
         self.best: Score | None = None
         self._best_weights = b""

@@ -174,7 +174,7 @@ def _attend(weights: Tensor, shelf: Shelf, vectors: Tensor, points: Points, acti
 
 
 def _wait_loss(histogram: Tensor, wait: NDArray[np.float64], typical: float) -> Tensor:
-    """The log score, which minds every scale alike, plus the ranked score in seconds, which minds the long."""
+    """The log score, which minds all scales, plus the ranked score in seconds, which minds the long."""
     true_bin = torch.from_numpy(waits.bin_of(wait)).to(histogram.device)[:, None]
     log_score = -(histogram.gather(1, true_bin) + 1e-5).log().mean()
     widths = histogram.new_tensor(np.diff(np.minimum(waits.EDGES / typical, 30), prepend=0))
