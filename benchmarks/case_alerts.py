@@ -4,7 +4,8 @@ python -m benchmarks.case_alerts [--cases N] [--model DIR]
 """
 
 import argparse
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from streamer.engine.core import EngineCore
 from streamer.engine.options import EngineOptions
 from streamer.events.batch import SECOND, Events, Kind
 from streamer.events.simulate import END_ACTIVITIES, order_to_cash
+from streamer.forecast.fep import model as fep
 from streamer.forecast.protocol import Model
 from streamer.forecast.vocabulary import Vocabulary
 from streamer.text import DAY
@@ -29,6 +31,7 @@ class Outcome:
     overdue_in_warm_up: float
     caught: float  # of the stalls planted after the warm-up, leaving time to notice them
     days_to_catch: float  # the median
+    strays_caught: float  # of the impossible events planted after the warm-up
 
 
 def with_stalls(events: Events, share: float, seed: int) -> tuple[Events, dict[str, int]]:
@@ -42,17 +45,40 @@ def with_stalls(events: Events, share: float, seed: int) -> tuple[Events, dict[s
     return events[np.arange(len(events)) <= last_row[case]], stalls
 
 
+def with_strays(events: Events, share: float, seed: int) -> tuple[Events, dict[str, int]]:
+    """This share of the cases is cancelled just after it has been paid, which the process never does."""
+    ends = np.flatnonzero(events.activity == "Close order")
+    rows = ends[np.random.default_rng(seed).random(len(ends)) < share]
+    activity = events.activity.copy()
+    activity[rows] = "Cancel order"
+    return replace(events, activity=activity), dict(zip(events.case_id[rows], events.time[rows], strict=True))
+
+
 def measure(
-    model: Model, cases: int, rate: float, stalled: float = 0.0, declare_ends: bool = True, seed: int = 0
+    model: Model,
+    cases: int,
+    rate: float,
+    stalled: float = 0.0,
+    declare_ends: bool = True,
+    seed: int = 0,
+    frozen: bool = False,
 ) -> Outcome:
     events, stalls = with_stalls(
         order_to_cash(cases, seed, days=DAYS, declare_ends=declare_ends), stalled, seed
     )
+    events, strays = with_strays(events, stalled / 10, seed)
     warm, followed, end = (
         events.time[0] + np.array([WARM_UP_DAYS, DAYS - FOLLOW_UP_DAYS, DAYS]) * DAY * SECOND
     )
     events = events[events.time < end]
-    options = EngineOptions(overdue_rate=rate, unexpected_rate=rate, durable=False, scoring=False)
+    options = EngineOptions(
+        overdue_rate=rate,
+        unexpected_rate=rate,
+        frozen=frozen,
+        ends_declared=frozen,
+        durable=False,
+        scoring=False,
+    )
     alerts = [
         alert for turn in run_through(EngineCore([model], options), events) for alert in turn.step.alerts
     ]
@@ -68,6 +94,10 @@ def measure(
             false[alert["kind"]].append(time(alert["timestamp"]) >= warm)
     waits = events.time[(events.kind != Kind.LAST) & ~np.isin(events.activity, list(END_ACTIVITIES))] >= warm
     planted = [case for case, at in stalls.items() if warm <= at < followed]
+    noticed = {
+        (alert["case_id"], alert["activity"]) for alert in alerts if alert["kind"] == "unexpected_event"
+    }
+    found = [(case, "Cancel order") in noticed for case, at in strays.items() if warm <= at < end]
     delays = [caught[case] for case in planted if case in caught]
     return Outcome(
         overdue=sum(false["overdue"]) / waits.sum(),
@@ -75,6 +105,7 @@ def measure(
         overdue_in_warm_up=false["overdue"].count(False) / (~waits).sum(),
         caught=len(delays) / max(len(planted), 1),
         days_to_catch=float(np.median(delays)) if delays else np.nan,
+        strays_caught=sum(found) / max(len(found), 1),
     )
 
 
@@ -85,25 +116,23 @@ def main() -> None:
     parser.add_argument("--model", action="append", default=[])
     arguments = parser.parse_args()
     [model] = load_models(arguments.model)
-    print(f"{model.id} from a cold start, {arguments.cases:,} cases over {DAYS} days\n")
-    print(
-        "| ends | set rate | overdue | in warm-up | unexpected_event | stalls caught | median days to catch |"
-    )
-    print("|---|---|---|---|---|---|---|")
-    for declare_ends in (True, False):
-        for rate in (0.001, 0.01):
-            quiet, stalled = (
-                measure(model, arguments.cases, rate, share, declare_ends, arguments.seed)
-                for share in (0, 0.02)
-            )
-            shares = " | ".join(
-                f"{x:.3%}" for x in (quiet.overdue, quiet.overdue_in_warm_up, quiet.unexpected)
-            )
-            ends = "declared" if declare_ends else "learned"
-            print(
-                f"| {ends} | {rate:.1%} | {shares} | {stalled.caught:.1%} | {stalled.days_to_catch:.0f} |",
-                flush=True,
-            )
+    fitted = fep.fit(order_to_cash(3000, arguments.seed + 1))
+    setups = {
+        "cold start": {"model": model},
+        "cold start, no ends declared": {"model": model, "declare_ends": False},
+        "fitted FEP, frozen": {"model": fitted, "frozen": True},
+    }
+    print(f"{model.id}, {arguments.cases:,} cases over {DAYS} days\n")
+    print("| set-up | set rate | overdue | in warm-up | unexpected | stalls caught | days | strays caught |")
+    print("|---" * 8 + "|")
+    for (name, setup), rate in itertools.product(setups.items(), (0.001, 0.01)):
+        quiet, planted = (
+            measure(**setup, cases=arguments.cases, rate=rate, stalled=share, seed=arguments.seed)
+            for share in (0, 0.02)
+        )
+        false = (f"{share:.3%}" for share in (quiet.overdue, quiet.overdue_in_warm_up, quiet.unexpected))
+        caught = f"{planted.caught:.0%}", f"{planted.days_to_catch:.0f}", f"{planted.strays_caught:.0%}"
+        print("|", " | ".join([name, f"{rate:.1%}", *false, *caught]), "|", flush=True)
 
 
 if __name__ == "__main__":

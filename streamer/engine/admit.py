@@ -101,7 +101,12 @@ def admit(
     store.reserve(ordered, np.ones(len(order), np.int64))
     moves, runs = np.zeros(len(order), MOVE), np.zeros(len(order) + 1, RUN)
     moves["row"], moves["slot"] = order, ordered
-    columns = {"time": events.time, "id": events.event_id, "deadline": events.deadline, "kind": events.kind}
+    columns: dict[str, Any] = {
+        "time": events.time,
+        "id": events.event_id,
+        "deadline": events.deadline,
+        "kind": events.kind,
+    }
     columns |= {"activity": activity, "history_until": history.until, "quiet": history.quiet}
     for name, column in columns.items():
         moves[name] = column[order]

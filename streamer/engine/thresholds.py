@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamer.events.batch import NO_TIME, SECOND
+from streamer.text import DAY
 
 BINS, STEP = 1024, 0.04  # of a score, which is a natural logarithm
 REFRESH = 64  # scores
@@ -16,6 +17,7 @@ REFRESH = 64  # scores
 TO_TRUST, LEAST_MEMORY, MOST_MEMORY = 3, 6, 40
 
 LEAST_SUPPORT, LONG_WAITS, LONG_WAITS_TO_MATURE = 200, 0.01, 3
+LONGEST_YOUTH = 365 * DAY * SECOND
 TRIALS_TO_PROVE, TRIALS_REMEMBERED, MISSES_TO_PROVE = 30, 150, 0.07
 
 
@@ -62,7 +64,7 @@ class Threshold:
 
 
 class Maturity:
-    """Whether the stream has run for several of its own long waits.
+    """Whether the stream has run for several of its own long waits, or for a year.
 
     A young stream has shown its quick transitions and none of its slow ones, so every slow case looks
     stuck and every slow activity new.
@@ -76,7 +78,7 @@ class Maturity:
         if self.first is None:
             self.first = NO_TIME if support >= LEAST_SUPPORT else now
         needed = 0 if self.first == NO_TIME else LONG_WAITS_TO_MATURE * np.exp(self.waits.level) * SECOND
-        return bool(support >= LEAST_SUPPORT and now - self.first >= needed)
+        return bool(support >= LEAST_SUPPORT and now - self.first >= min(needed, LONGEST_YOUTH))
 
     def is_recent(self, now: NDArray[np.int64], gaps: NDArray[Any]) -> NDArray[np.bool_]:
         """Whether each wait began in the newer half of the stream, and so was not forecast in ignorance."""

@@ -13,7 +13,7 @@ from streamer.compiled import compiled
 from streamer.engine import alerts
 from streamer.engine.admit import Outcome, microseconds
 from streamer.engine.alerts import CaseAlert, Subject
-from streamer.engine.forecasts import NONE, Step, likeliest
+from streamer.engine.forecasts import Step, likeliest
 from streamer.engine.held import Held, Sequels
 from streamer.engine.options import EngineOptions
 from streamer.engine.store import NEVER, CaseStore
@@ -147,7 +147,8 @@ class Watch:
         rate = self._options.unexpected_rate
         if not rate or not len(held):
             return []
-        chance, surprise = _surprises(held, sequels.moves)
+        chance = _chances(held, sequels.moves["activity"])
+        surprise = -np.log(chance + TINY)
         judged = held[:, INFORMED] > 0
         if not self._options.frozen:
             step.lessons.append(partial(self._surprise.add, surprise[judged]))
@@ -193,22 +194,11 @@ class Watch:
         return Subject(partition, self._store.ids[slot], int(latest["seq"]), name, int(latest["time"]))
 
 
-@compiled
-def _surprises(held: Any, moves: Any) -> tuple[Any, Any]:
-    """The chance that was given to each event, and minus the logarithm of the chance of one no likelier."""
-    chance, surprise = np.zeros(len(held)), np.zeros(len(held))
-    for i in range(len(held)):
-        rest, found = 1.0, False
-        for k in range(KEPT):
-            if held[i, k] == moves[i].after.activity:
-                chance[i], found = held[i, KEPT + k], True
-        for k in range(KEPT):
-            if held[i, k] != NONE and (not found or held[i, KEPT + k] > chance[i]):
-                rest -= held[i, KEPT + k]
-        if not found:
-            chance[i] = max(min(rest, held[i, 2 * KEPT - 1]), 0.0)
-        surprise[i] = -np.log(max(rest, chance[i], TINY))
-    return chance, surprise
+def _chances(held: NDArray[np.float32], activity: NDArray[np.int32]) -> NDArray[np.float32]:
+    """What each activity was given or, for one that was not kept, the most that it can have been."""
+    chances, kept = held[:, CHANCES], held[:, CODES] == activity[:, None]
+    bound = np.clip(1 - chances.sum(axis=1), 0, chances[:, -1])
+    return np.where(kept.any(axis=1), (chances * kept).sum(axis=1), bound)
 
 
 @compiled
