@@ -37,7 +37,7 @@ class Planted:
 
 
 def planted(events, rng, *, removed=False, common_target=False):
-    """From some moment on (or until it), 30% of a common activity are followed by another about an hour later."""
+    """From some moment on (or until it), another activity follows 30% of a common one by about an hour."""
     vocabulary = Vocabulary()
     counts = np.bincount(vocabulary.encode(events.activity.tolist()))
     names = np.array(vocabulary.names)

@@ -40,9 +40,8 @@ def alerts_of(events, monitor=None):
 
 def quiet(runs, seed):
     runs, ways = runs or 10, [{}, {"crowding": 3}, {"whole_weeks": True}]
-    print(
-        f"| Replays of {runs} with any alert | Starts dealt afresh | Arrivals tripled | Whole weeks |\n|---|---|---|---|"
-    )
+    print(f"| Replays of {runs} with any alert | Starts dealt afresh | Arrivals tripled | Whole weeks |")
+    print("|---|---|---|---|")
     for path in log_paths():
         events = read_events(path)
         noisy = [
@@ -74,9 +73,8 @@ def detection(events, rng, removed, common_target):
 
 
 def sharp(runs, seed):
-    print(
-        f"| Change | Log | Runs | Named by the {IN_TIME}th | Median delay | Other pairs a run |\n|---|---|---|---|---|---|"
-    )
+    print(f"| Change | Log | Runs | Named by the {IN_TIME}th | Median delay | Other pairs a run |")
+    print("|---|---|---|---|---|---|")
     logs = {path.stem: read_events(path) for path in log_paths()}
     for removed in (False, True) if logs else ():
         results = {}

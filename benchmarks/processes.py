@@ -58,7 +58,7 @@ def coincidences(rng, length):
 
 
 def workflow(rng, cases, direct=0.0):
-    """Short cases over hours and days: open, then perhaps a; c follows either, b follows c, and a by `direct`."""
+    """Short cases: open, then perhaps a; c follows either; b follows open, c and, by chance `direct`, a."""
 
     def follow(events, chance, median):
         case, time = (column[kept] for kept in [rng.random(len(events[0])) < chance] for column in events)

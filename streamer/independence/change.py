@@ -16,17 +16,19 @@ import numpy as np
 from streamer.events.batch import SECOND
 from streamer.independence.basis import LagAxis, Spline
 from streamer.independence.design import Design, Terms
-from streamer.independence.fit import Fit, LeastSquares, fit
+from streamer.independence.fit import Fit, fit
 from streamer.independence.histories import Histories
 from streamer.independence.kernel import GRID, Kernel, main_cells, placed
 from streamer.independence.screen import Suspicion
-from streamer.independence.trials import UPPER
+from streamer.independence.trials import BANDS, LOWER, UPPER
 from streamer.independence.wald import at_optimum, one_step, wald
 
 CONFIRMING_P = 1e-3
 _SECOND_SOURCE_P = 1e-6
+_TWIN_SHARE = 0.8  # a source that explains this much of what the best one does cannot be ruled out
 _PATIENCE = 50  # events by which a shift may grow while twins wait to be told apart
 _LEAST_CHANGE = 0.05  # in events for each source event
+_MOST_RIVALS, _RIVAL_Z = 4, 3.5
 _CLEAR = 3.0  # standard errors
 _MOST_EVENTS, _MOST_PIECES = 20_000, 10_000
 
@@ -85,16 +87,15 @@ def support_of(band: int) -> int:
 
 def explain(histories: Histories, suspicion: Suspicion) -> list[Change]:
     """The changes that account for a flagged shift; none if the test does not bear it out."""
-    model = _ChangeModel(histories.sample(_MOST_EVENTS), suspicion)
-    gains = model.gains()
+    suspects = [suspicion.source, *_rivals(histories, suspicion)]
+    relevant = histories.only([suspicion.target, *suspects]).sample(_MOST_EVENTS)
+    model = _ChangeModel(relevant, suspects, suspicion)
+    unchanged = model.fits[None].log_likelihood()
+    gains = {source: model.fits[source].log_likelihood() - unchanged for source in suspects}
     best = max(gains, key=gains.__getitem__)
-    if (p_value := model.p_value(best)) > CONFIRMING_P:
+    twins = [source for source in gains if source == best or gains[source] >= _TWIN_SHARE * gains[best]]
+    if (p_value := min(model.p_value(source) for source in twins)) > CONFIRMING_P:
         return []
-    close = [source for source in gains if source != best and gains[source] > gains[best] / 3]
-    # A rival is a bystander once the best source adds far more to it than it adds to the best.
-    twins = [best] + [
-        rival for rival in close if model.p_value(best, rival) >= CONFIRMING_P * model.p_value(rival, best)
-    ]
     if len(twins) > 1 and abs(suspicion.excess) < _PATIENCE:
         return []
     others = [source for source in gains if source not in twins]
@@ -108,15 +109,33 @@ def explain(histories: Histories, suspicion: Suspicion) -> list[Change]:
     return [change for change in changes if model.sign * change.size >= _LEAST_CHANGE]
 
 
+def _rivals(histories: Histories, suspicion: Suspicion) -> list[int]:
+    """The other activities that the target has come to follow more (or less) often, in a band nearby."""
+    lags, size = histories.lags_to(suspicion.target), len(histories.names)
+    group = histories.activity + size * (histories.time >= (suspicion.start - suspicion.clock) / SECOND)
+    scores = np.zeros(size)
+    for band in range(max(suspicion.band - 3, 0), min(suspicion.band + 2, BANDS)):
+        lower, upper = LOWER[band] / SECOND, UPPER[band] / SECOND
+        passed = histories.time <= -upper
+        trials = np.bincount(group, passed, 2 * size).reshape(2, size) + 1
+        hits = np.bincount(group, passed & (lags > lower) & (lags <= upper), 2 * size).reshape(2, size)
+        before, after = np.arcsin(np.sqrt(hits / trials))
+        z = np.sign(suspicion.excess) * 2 * (after - before) / np.sqrt((1 / trials).sum(axis=0))
+        scores = np.maximum(scores, z)
+    scores[[suspicion.source, suspicion.target]] = 0
+    least = max(_RIVAL_Z, scores.max() / 2)
+    return [int(code) for code in np.argsort(-scores)[:_MOST_RIVALS] if scores[code] >= least]
+
+
 class _ChangeModel:
     """A suspect's events are split in three: before the window, in its first part, and in the rest.
 
     The screen tends to start the window a little early, so the new level is measured on the last alone.
     """
 
-    def __init__(self, histories: Histories, suspicion: Suspicion) -> None:
+    def __init__(self, histories: Histories, suspects: list[int], suspicion: Suspicion) -> None:
         self.names, self.target, self.sign = histories.names, suspicion.target, np.sign(suspicion.excess)
-        self.suspects, self.opener = [suspicion.source, *suspicion.rivals], histories.opener()
+        self.suspects, self.opener = suspects, histories.opener()
         upper = UPPER[suspicion.band] / SECOND
         self.axis = axis = LagAxis(upper / 64, support_of(suspicion.band) / SECOND)
         peaks = np.linspace(0, axis.length, 9)
@@ -135,34 +154,28 @@ class _ChangeModel:
         self.design = design = Design(split, self.target, axis, splines, {}, _MOST_PIECES, reference, start)
         self.parts = {code: [design.kernels[part] for part in parts[code]] for code in self.suspects}
         self.steady, self.change = {self.target: design.kernels[self.target]}, {}
-        self._nulls: dict[int | None, Fit] = {}
         for code, (before, early, late) in self.parts.items():
             live = early.x + late.x
             self.steady[code] = Terms(before.x + live, before.penalty)
             self.change[code] = Terms(live[self.near], before.penalty[np.ix_(self.near, self.near)])
         # The target's baseline may change too: that is no change in a dependence.
         self.baseline_change = Terms.unpenalised((design.time >= start)[None].astype(float))
-        self.full = fit(self._terms(list(self.steady), list(self.change.values())), design.response, steps=5)
-
-    def gains(self) -> dict[int, float]:
-        """About twice the log-likelihood that each suspect adds if it alone changed."""
-        count = len(self.suspects) * len(self.near)
-        squares = LeastSquares(self.full, len(self.full.terms) - count)
-        columns = np.arange(count).reshape(len(self.suspects), -1)
-        return {code: squares.explained(own) for code, own in zip(self.suspects, columns, strict=True)}
+        unchanged = fit(self._terms(list(self.steady), []), design.response, steps=4)
+        self.fits: dict[int | None, Fit] = {None: unchanged}  # by the one suspect whose kernel changes
+        for code, change in self.change.items():
+            self.fits[code] = fit(Terms.join([unchanged.terms, change]), design.response, unchanged, steps=3)
 
     def p_value(self, source: int, changed: int | None = None) -> float:
         """That the source's kernel is the same in the window, given a change in that of `changed`."""
-        if changed not in self._nulls:
-            terms = self._terms(list(self.steady), [] if changed is None else [self.change[changed]])
-            self._nulls[changed] = fit(terms, self.design.response, self.full, steps=1)
-        estimate = one_step(self._nulls[changed], self.change[source])
+        estimate = one_step(self.fits[changed], self.change[source])
         return wald(estimate, self.spline.table[GRID][:, self.near]).p_value
 
     def describe(self, source: int, given: list[int], p_value: float) -> Change:
         """The levels leave out the target's own past, so that they count the events that actually follow."""
         size, terms = self.spline.size, self._terms(given, self.parts[source], source != self.opener)
-        estimate = at_optimum(fit(terms, self.design.response, self.full, steps=2), slice(-3 * size, None))
+        estimate = at_optimum(
+            fit(terms, self.design.response, self.fits[source], steps=2), slice(-3 * size, None)
+        )
         before, after = (placed(self.spline, start, 3 * size) for start in (0, 2 * size))
         widths = np.diff(self.axis.edges)
         near_band = self.spline.table[:, : self.near[-1] + 1].sum(axis=1, keepdims=True) > 0.3

@@ -16,7 +16,7 @@ from streamer.text import DAY
 LEAST_WINDOW, MOST_WINDOW, MOST_TRIALS = 32, 1536, 4096
 FLAG_Z, FLAG_DIFFERENCE = 6.0, 0.10
 _CLUSTERED_Z, _FINE_Z = 4.5, 4.0
-_LARGE_DIFFERENCE, _THIN = 0.2, 5.0
+_LARGE_DIFFERENCE, _THIN = 0.18, 5.0
 _LAST_SHORT_BAND = 4
 _MANY_BANDS = 12  # over so many times its band, a window averages out what the calendar does
 _DAY = int(DAY) * SECOND
@@ -46,36 +46,30 @@ def compare(trials: Trials, band: int) -> Shift:
     """The coarse strata find a shift, and the fine ones must bear it out. `hits` are 0 or 1.
 
     Outcomes also vary within an hour or a day, as before an office closes. So both sides are given the
-    same part of each slot of the calendar: the slot in progress is split at the present time of day, a
-    window starts where a slot does, and the oldest slot, which may be incomplete, is left out.
+    same part of each slot of the calendar: strata are split at the times of day at which the window starts
+    and ends, and the oldest slot, which may be incomplete, is left out.
     """
-    slot = trials.time // SLOT[band]
     if UPPER[band] * _MANY_BANDS > SLOT[band]:
+        slot = trials.time // SLOT[band]
         trials = Trials(*(column[: np.count_nonzero(slot > slot[-1])] for column in trials))
     time, case, coarse, fine, hit = trials
     if (longest := min(MOST_WINDOW, len(hit) - LEAST_WINDOW)) < LEAST_WINDOW:
         return Shift(0, 0.0, 0.0)
-    to_come = time % _DAY > time[0] % _DAY
-    windows = _Windows(2 * coarse + to_come, hit, longest)
-    strength = np.minimum(np.abs(windows.z) / FLAG_Z, np.abs(windows.difference) / FLAG_DIFFERENCE)
-    strength *= (slot[:longest] != slot[1 : longest + 1]) | (
-        time[0] - time[:longest] >= _MANY_BANDS * UPPER[band]
-    )
-    strength[: LEAST_WINDOW - 1] = 0
+    time_of_day = time % _DAY
+    part = (time_of_day > time_of_day[0]).astype(np.int64)
+    windows = _Windows(4 * coarse + part, hit, longest)
+    strength = windows.strength() * (np.arange(longest) >= LEAST_WINDOW - 1)
     last = int(np.where(strength >= 1, np.abs(windows.z), strength).argmax())
-    z, difference, least = windows.z[last], float(windows.difference[last]), strength[last]
+    least = strength[last]
+    if least >= 1 and time[0] - time[last] < _MANY_BANDS * UPPER[band]:
+        part += 2 * (time_of_day < time_of_day[last])
+        windows = _Windows(4 * coarse + part, hit, last + 1)
+        least = windows.strength()[last]
     if least >= 1:
-        scores = windows.scores(last + 1)
-        clustered = _clustered_variance(case, scores, last + 1)
-        # The second bound guards rare targets, whose few hits make z far from normal.
-        least = min(
-            abs(z) / np.sqrt(max(1.0, clustered / (scores @ scores))) / FLAG_Z,
-            abs(scores.sum()) / np.sqrt(clustered) / _CLUSTERED_Z,
-        )
+        least = _despite_clusters(case, windows.scores(last + 1), windows.z[last], last + 1)
     if least >= 1:
-        before_start = time % _DAY < time[last] % _DAY  # a fine slot is longer, so the window may cut one
-        least = _borne_out(_Windows(4 * fine + 2 * before_start + to_come, hit, last + 1), difference, band)
-    return Shift(last + 1, difference, float(least))
+        least = _borne_out(_Windows(4 * fine + part, hit, last + 1), windows.difference[last], band)
+    return Shift(last + 1, float(windows.difference[last]), float(least))
 
 
 def _borne_out(fine: _Windows, difference: float, band: int) -> float:
@@ -110,6 +104,9 @@ class _Windows:
         self.difference = excess / np.maximum(self.weight, 1.0)
         self.z = excess / np.sqrt(np.maximum(variance, 1.0))
 
+    def strength(self) -> Floats:
+        return np.minimum(np.abs(self.z) / FLAG_Z, np.abs(self.difference) / FLAG_DIFFERENCE)
+
     def scores(self, window: int) -> Floats:
         """Each trial's part in the window's excess of hits."""
         live = np.arange(len(self._hit)) < window
@@ -117,12 +114,15 @@ class _Windows:
         return (live - share[self._group]) * (self._hit - self._rates[self._group])
 
 
-def _clustered_variance(case: Integers, scores: Floats, window: int) -> float:
-    """Trials of one case go together. Where cases are too few for that, neighbours in time do."""
+def _despite_clusters(case: Integers, scores: Floats, z: float, window: int) -> float:
+    """The strength, given that trials of one case go together or, if cases are few, neighbours in time."""
     cluster = _numbered(case)
     if cluster[:window].max() + 1 < MANY_CASES:
         cluster = np.arange(len(case)) // 4
-    return float((np.bincount(cluster, scores) ** 2).sum())
+    variance = (np.bincount(cluster, scores) ** 2).sum()
+    design_effect = max(1.0, variance / (scores @ scores))
+    # The second bound guards rare targets, whose few hits make z far from normal.
+    return min(abs(z) / np.sqrt(design_effect) / FLAG_Z, abs(scores.sum()) / np.sqrt(variance) / _CLUSTERED_Z)
 
 
 @compiled

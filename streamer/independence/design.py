@@ -171,7 +171,7 @@ def _penalty(mass: Floats) -> Floats:
 
 
 def background_size(hits: int) -> int:
-    """Functions in a kernel that is conditioned on. What they miss biases the test, so they grow with data."""
+    """Functions in a kernel that is conditioned on. What they miss biases the test, so they grow."""
     return int(np.clip(0.75 * hits ** (1 / 3), 4, 12))
 
 

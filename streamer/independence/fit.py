@@ -39,6 +39,12 @@ class Fit:
     def residuals(self) -> Floats:
         return (self.response.hits - self.response.exposure * self.intensity) / self.variance
 
+    def log_likelihood(self) -> float:
+        floor = _floor(self.response)
+        above, below = np.maximum(self.intensity, floor), np.minimum(self.intensity - floor, 0)
+        at_hits, between = np.log(above) + below / floor, self.intensity + below**2 / (2 * floor)
+        return float(self.response.hits @ at_hits - self.response.exposure @ between)
+
 
 def fit(terms: Terms, response: Response, start: Fit | None = None, steps: int = _MOST_STEPS) -> Fit:
     """Fisher scoring, from the intensity of `start` or else from a constant one."""

@@ -18,7 +18,7 @@ from streamer.independence.local import LEAST_EVENTS, MOST_EVENTS, check_model, 
 
 MOST_GIVEN = 6
 _POOL = 7  # the other parents from which a conditioning set is drawn
-_KERNEL_SIZE = 6
+_KERNEL_SIZE = 7
 _Test = tuple[float, tuple[int, ...]]  # a p-value, and the set that it was given
 
 

@@ -6,7 +6,6 @@ import difflib
 from dataclasses import dataclass, replace
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from streamer.errors import StreamerError
@@ -35,9 +34,7 @@ class Histories:
         if not (happened := events.kind != Kind.CLOSE).any():
             raise StreamerError("The log holds no events.")
         vocabulary = Vocabulary()
-        case = (
-            pl.Series(events.case_id.tolist(), dtype=pl.String).rank("dense").to_numpy().astype(np.int64) - 1
-        )
+        case = Vocabulary().encode(events.case_id.tolist()).astype(np.int64)
         time = (events.time - events.time.min()) / SECOND
         born, last, closed = np.full((3, case.max() + 1), [[np.inf], [-np.inf], [-np.inf]])
         np.minimum.at(born, case, time)
@@ -71,6 +68,10 @@ class Histories:
 
     def where(self, rows: NDArray[np.bool_]) -> Histories:
         return replace(self, case=self.case[rows], activity=self.activity[rows], time=self.time[rows])
+
+    def only(self, activities: list[int]) -> Histories:
+        """The events of `activities`, and each case's first, from which it is at risk."""
+        return self.where(np.isin(self.activity, activities) | self.firsts())
 
     def sample(self, events: int) -> Histories:
         """About `events` events at most: whole cases, or the start of each when cases are few."""

@@ -55,15 +55,11 @@ class Job:
         """A task with a copy of the events that it needs."""
         if isinstance(task, Suspicion):
             start = task.reference - support_of(task.band)
-            activities = [task.source, task.target, *task.rivals]
         elif isinstance(task, RuleCheck):
             start = task.start - 2 * (task.clock - task.start)
-            activities = [
-                names.index(name) for name in (task.rule.source, task.rule.target, *task.rule.given)
-            ]
         else:
-            start, activities = task.start, list(range(len(names)))
-        return cls(task, memory.histories(names, start, task.clock, activities))
+            start = task.start
+        return cls(task, memory.histories(names, start, task.clock))
 
     def run(self) -> Result:
         task = self.task
@@ -81,9 +77,9 @@ class Job:
 
     def _check(self, task: RuleCheck) -> Result:
         rule, since = task.rule, (task.start - task.clock) / SECOND
-        found = local_test(
-            self.histories, [rule.source], rule.target, rule.given, most_pieces=12_000, since=since
-        )
+        names = [rule.source, rule.target, *rule.given]
+        relevant = self.histories.only([self.histories.code(name) for name in names])
+        found = local_test(relevant, [rule.source], rule.target, rule.given, most_pieces=12_000, since=since)
         if found.p_value is None:
             return Result(task)
         return Result(task, (rule_alert(found, task.start, task.clock),), found.p_value)

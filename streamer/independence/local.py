@@ -20,6 +20,7 @@ LEAST_EVENTS = 20  # of the target, and of the sources together
 MOST_EVENTS = 400_000
 MOST_GIVEN = 50
 _LEAST_OVERLAP = 5.0
+_STRONG, _FINE_SIZE = 60.0, 10
 
 
 @dataclass(frozen=True)
@@ -98,16 +99,19 @@ def local_test(
     splines |= lags.splines(axis, sources, source_size(min(result.source_events, result.target_events)))
     pair_splines = lags.splines(axis, conditions, PAIR_SIZE) if order == 2 else {}
     design = Design(histories, conditions[0], axis, splines, pair_splines, most_pieces, since)
-    result = replace(result, support=axis.support)
+    result, by_age = replace(result, support=axis.support), histories.opener() not in sources
     if design.response.hits.sum() < LEAST_EVENTS:
         return replace(result, reason=f"fewer than {LEAST_EVENTS} target events follow another of their case")
-    null = fit(design.background(conditions, order, histories.opener() not in sources), design.response)
+    null = fit(design.background(conditions, order, by_age), design.response)
     if not (tested := kernel_test(design, null, sources)).degrees:
         return replace(
             result, reason="the source is too seldom seen apart from the given, or near the target"
         )
-    full = fit(Terms.join([null.terms, *(design.kernels[code] for code in sources)]), design.response, null)
-    effect = effect_of(design, full, len(null.terms), sources, at_risk)
+    if tested.statistic > _STRONG:  # the evidence bears a finer picture than the test needed
+        splines |= lags.splines(axis, sources, _FINE_SIZE)
+        design = Design(histories, conditions[0], axis, splines, {}, most_pieces, since)
+    terms = Terms.join([null.terms, *(design.kernels[code] for code in sources)])
+    effect = effect_of(design, fit(terms, design.response, null), len(null.terms), sources, at_risk)
     return replace(
         result,
         p_value=tested.p_value,

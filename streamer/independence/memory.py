@@ -82,17 +82,12 @@ class Memory:
             rows = np.append(rows[:dense], rows[dense::step])[:MOST_TRIALS]
         return Trials(*trials.outcomes(self._events, rows.copy(), band, lane))
 
-    def drift(self, target: int, sources: int) -> np.ndarray:
-        """[sources, bands]: roughly, the z-score of the recent trials' hits of `target`."""
-        sums = self._series[:sources]["sums"][..., target % LANES]
-        return sums[..., 0] / np.sqrt(np.maximum(sums[..., 1], 1))
-
-    def histories(self, names: list[str], start: int, stop: int, activities: list[int]) -> Histories:
-        """The events between two times, of `activities` or that open a case. Times count from `stop`."""
+    def histories(self, names: list[str], start: int, stop: int) -> Histories:
+        """The events between two times. Their times count from `stop`."""
         time = self.events["time"]
         rows = np.flatnonzero((time >= start) & (time <= stop))
-        rows = rows[np.isin(self._activity[rows], activities) | (self.events["previous"][rows] < 0)]
-        events = self.events.take(rows[np.argsort(self.events["case"][rows], kind="stable")])
+        by_case = np.sort(self.events["case"][rows].astype(np.int64) << 31 | rows)
+        events = self.events.take(by_case & (2**31 - 1))
         firsts = np.diff(events["case"].astype(np.int64), prepend=-1) != 0
         born = (events["born"][firsts] - stop) / SECOND
         activity, time = events["activity"].astype(np.int64), (events["time"] - stop) / SECOND

@@ -1,4 +1,4 @@
-"""The monitor: it screens a stream for changes in how activities follow one another, and tests the suspects."""
+"""The monitor: it screens a stream for changes in how activities follow one another, then tests them."""
 
 from __future__ import annotations
 
@@ -202,7 +202,7 @@ class Monitor:
             yield GraphUpdate(int(self._memory.events["time"][-_GRAPH_WINDOW:][0]), self._memory.clock)
 
     def _make_room(self) -> None:
-        """Forget the older half of the events or, if the rest would span too little time, half of the cases."""
+        """Forget the older half of the events or, if the rest would span too little, half the cases."""
         intake, events = self._intake, self._memory.events
         kept = events[len(events) // 2 :]
         span = (self._memory.clock - np.median(kept["time"][:STRIDE])) / SECOND

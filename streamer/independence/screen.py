@@ -5,15 +5,11 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import dataclass
 
-import numpy as np
-
 from streamer.independence.compare import LEAST_WINDOW, Shift, Trials, compare
 from streamer.independence.memory import Memory
-from streamer.independence.trials import LANES, UPPER
+from streamer.independence.trials import LANES
 
 _LEAST_HITS = 8
-_MOST_RIVALS = 5
-_RIVAL_Z = 2.5
 _LONGEST_PAUSE = 2000  # events
 _LEAST_REFERENCE = 1000  # trials that the test is given, where there are so many
 
@@ -26,7 +22,6 @@ class Suspicion:
     target: int
     band: int
     excess: float  # hits in the window beyond those that the reference predicts
-    rivals: tuple[int, ...]  # other sources that might account for the shift
     reference: int  # where the reference period starts
     start: int  # where it ends and the live window starts
     settled: int  # by when the shift has surely begun
@@ -46,7 +41,7 @@ class Screen:
     def look(
         self, source: int, band: int, lane: int, activities: int, busy: Container[int]
     ) -> Suspicion | None:
-        """Compare a series' newest trials with its reference, for each target in the lane that is not `busy`."""
+        """Compare the newest trials with the reference, for each target in the lane that is not `busy`."""
         count = self._memory.trial_count(source, band)
         targets = [
             target for target in range(lane, activities, LANES) if target != source and target not in busy
@@ -70,17 +65,10 @@ class Screen:
         in_window = int((times[-3 * _LONGEST_PAUSE :] >= time[best.window - 1]).sum())
         self._paused[lane] = len(times) + in_window // 3
         oldest = min(best_known, best.window + max(_LEAST_REFERENCE, 2 * best.window)) - 1
-        rivals = self._rivals(source, best_target, band, best.difference > 0, activities)
         marks = (
             int(time[oldest]),
             int(time[best.window - 1]),
             int(time[2 * best.window // 3]),
             self._memory.clock,
         )
-        return Suspicion(source, best_target, band, best.difference * best.window, rivals, *marks)
-
-    def _rivals(self, source: int, target: int, band: int, rose: bool, activities: int) -> tuple[int, ...]:
-        near = np.abs(np.arange(len(UPPER)) - band) <= 2
-        drift = (self._memory.drift(target, activities)[:, near] * (1 if rose else -1)).max(axis=1)
-        drift[[source, target]] = 0
-        return tuple(int(code) for code in np.argsort(-drift)[:_MOST_RIVALS] if drift[code] >= _RIVAL_Z)
+        return Suspicion(source, best_target, band, best.difference * best.window, *marks)

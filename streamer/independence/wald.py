@@ -12,7 +12,7 @@ from streamer.independence.fit import Fit, invert
 from streamer.independence.histories import Floats
 
 _IDENTIFIED = 1e-4  # the least share of a direction's information that the background must leave
-_PRIOR_EVENTS = 10.0
+_PRIOR_EVENTS = 20.0
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,10 @@ def one_step(null: Fit, added: Terms) -> Estimate:
     a test reject too often. This one does not.
     """
     weighed = added.x * null.weights
-    own = added.x - ((weighed @ null.terms.x.T) @ null.inverse) @ null.terms.x
+    # What the null's terms can mimic is taken out in full, so that their penalty does not bias the test.
+    own = (
+        added.x - ((weighed @ null.terms.x.T) @ invert(null.information - null.terms.penalty)) @ null.terms.x
+    )
     information = (own * null.weights) @ own.T
     directions = _identified(information, weighed @ added.x.T)
     whitened = directions.T @ own
@@ -88,7 +91,8 @@ def _meat_root(whitened: Floats, model: Fit) -> Floats:
     """A root of the score's covariance, as observed and clustered by case.
 
     That holds when the model is wrong, but it is far too small where few events were due and by chance
-    none came. So where it is below what the model expects, it is believed only as events accumulate.
+    none came. So where it is below what the model expects, it is believed only as far as
+    events were actually seen.
     """
     due = model.weights * np.clip(model.intensity / model.variance, 0.02, 1.0)
     expected = np.linalg.cholesky((whitened * due) @ whitened.T)
@@ -98,6 +102,6 @@ def _meat_root(whitened: Floats, model: Fit) -> Floats:
         scores = np.add.reduceat(scores, model.response.clusters, axis=1)
     ratios, axes = np.linalg.eigh(scores @ scores.T)
     squares = np.square(axes.T @ standard)
-    events = np.minimum(1 / (np.square(squares) @ (due / model.variance)), scores.shape[1])
+    events = ratios * np.minimum(1 / (np.square(squares) @ (due / model.variance)), scores.shape[1])
     believed = (events * ratios + _PRIOR_EVENTS) / (events + _PRIOR_EVENTS)
     return expected @ axes * np.sqrt(np.maximum(ratios, believed))

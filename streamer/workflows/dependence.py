@@ -8,7 +8,10 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
+import polars as pl
+
 from streamer.errors import StreamerError
+from streamer.events.batch import Events
 from streamer.events.log import read_events
 from streamer.events.options import InputOptions
 from streamer.independence.alerts import effect_sentence, mostly
@@ -24,6 +27,7 @@ from streamer.workflows.settings.dependence import GraphSettings, IndependenceSe
 
 logger = logging.getLogger(__name__)
 Names = str | Sequence[str]
+_AS_READ = pl.Schema({"case_id": pl.String, "activity": pl.String, "timestamp": pl.Datetime("us", "UTC")})
 
 
 def local_independence(
@@ -46,7 +50,7 @@ def local_independence(
     >>> local_independence(log, "Order", "Pay").verdict()
     'not enough data'
     """
-    histories = _histories(log, InputOptions.of(**options))
+    histories = _histories(log, options)
     return local_test(
         histories, _names(source), str(target), _names(given), support=_seconds(support), order=order
     )
@@ -64,11 +68,11 @@ def learn_graph(
 ) -> Graph:
     """The local-independence graph of a path or a frame. `options` are those of `read_log`."""
     search = Search(level, max_given, max_nodes, _seconds(support), order)
-    return search_graph(_histories(log, InputOptions.of(**options)), search)
+    return search_graph(_histories(log, options), search)
 
 
 def independence_command(settings: IndependenceSettings) -> None:
-    histories = _histories(settings.log, settings.input_options())
+    histories = Histories.of(read_events(settings.log, settings.input_options()))
     found = local_test(
         histories,
         settings.source,
@@ -86,7 +90,7 @@ def graph_command(settings: GraphSettings) -> None:
     search = Search(
         settings.edge_level, settings.max_given, settings.max_nodes, settings.support, settings.order
     )
-    histories = _histories(settings.log, settings.input_options())
+    histories = Histories.of(read_events(settings.log, settings.input_options()))
     with progress("Testing pairs") as advance:
         graph = search_graph(histories, search, advance)
     _show(graph.to_dict(), _graph_lines(graph), settings.as_json)
@@ -95,8 +99,12 @@ def graph_command(settings: GraphSettings) -> None:
         logger.info("The report is in %s", settings.report)
 
 
-def _histories(log: Any, options: InputOptions) -> Histories:
-    return Histories.of(read_events(log, options))
+def _histories(log: Any, options: dict[str, Any]) -> Histories:
+    """What `read_log` returned is not read again, which would take as long as a test does."""
+    if options or not isinstance(log, pl.DataFrame) or log.schema != _AS_READ or any(log.null_count().row(0)):
+        return Histories.of(read_events(log, InputOptions.of(**options)))
+    columns = log["case_id"].to_numpy(), log["activity"].to_numpy(), log["timestamp"].to_physical().to_numpy()
+    return Histories.of(Events.of(*columns))
 
 
 def _names(names: Names) -> list[str]:
@@ -117,7 +125,8 @@ def _show(data: dict[str, Any], lines: Iterator[str], as_json: bool) -> None:
 
 
 def _test_lines(found: Dependence, level: float) -> Iterator[str]:
-    yield f"{', '.join(found.source)} → {found.target}, given {', '.join(found.given)}: {found.verdict(level)}"
+    pair = f"{', '.join(found.source)} → {found.target}"
+    yield f"{pair}, given {', '.join(found.given)}: {found.verdict(level)}"
     if found.p_value is None:
         yield f"No test was made: {found.reason}."
     else:
@@ -125,7 +134,8 @@ def _test_lines(found: Dependence, level: float) -> Iterator[str]:
         if found.p_value < level:
             yield effect_sentence(found)
         yield ""
-        yield f"p-value  {format_p(found.p_value)} (χ² {found.statistic:.1f} on {found.degrees_of_freedom} degrees of freedom)"
+        statistic = f"χ² {found.statistic:.1f} on {found.degrees_of_freedom} degrees of freedom"
+        yield f"p-value  {format_p(found.p_value)} ({statistic})"
         yield "effect   {:+.3f} (95% interval {:+.3f} to {:+.3f})".format(
             found.effect, *found.effect_interval
         )
