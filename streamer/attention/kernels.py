@@ -13,6 +13,7 @@ from torch import Tensor
 
 from streamer.attention.cpu import cpu_attention
 from streamer.attention.flash import Packed, Varlen, flash_attention, package_varlen, torch_varlen
+from streamer.attention.graphs import upload
 from streamer.attention.layout import Layout, padded_attention
 
 log = logging.getLogger(__name__)
@@ -61,7 +62,7 @@ def _check(kernel: Kernel, device: torch.device) -> None:
     shapes = (counts.sum(), 3, 2, 16), (len(slots), 2, 16), (len(slots), 2, 16)
     inputs = [torch.from_numpy(random.standard_normal(shape)).to(device, kernel.dtype) for shape in shapes]
     layout = Layout(slots, offsets, counts, device)
-    packed = Packed(*(torch.from_numpy(part).to(device) for part in (slots, lengths, counts)), 128)
+    packed = Packed(upload(slots, device), upload(lengths, device), upload(counts, device), 128)
     tolerance = 1e-4 if kernel.dtype == torch.float32 else 3e-2
     for sink in (False, True):
         query, keys, values = inputs

@@ -29,6 +29,9 @@ class Points(NamedTuple):
     coordinates: NDArray[np.float32]  # differences count up to 1, around a circle of each one's period
     sets: NDArray[np.int64]  # bit masks; differences are the members that one side lacks
 
+    def take(self, rows: NDArray[np.int64]) -> "Points":
+        return Points(self.coordinates.take(rows, 0), self.sets.take(rows, 0))
+
 
 class Keys(NamedTuple):
     """One column per key, so that loops over keys vectorise. At least BLOCK spare columns follow `size`."""
@@ -39,6 +42,10 @@ class Keys(NamedTuple):
     vectors: NDArray[np.float32]
     label: NDArray[np.int32]
     bin: NDArray[np.int32]
+
+    @property
+    def columns(self) -> list[NDArray[Any]]:
+        return [self.coordinates, self.sets, self.vectors, self.label, self.bin]
 
 
 class Attended(NamedTuple):

@@ -64,7 +64,7 @@ class Briefing:
         overall = np.vstack(
             [_shares(tallies[[COUNT, RECENT]]), (tallies[REPEATS] + 0.5) / (tallies[COUNT] + 1)]
         )
-        arrays = [
+        arrays: list[NDArray[Any]] = [
             shelf_of,
             visits(sequences.offsets, sequences.activity, events, context.activities),
             traits.values[:, Trait.ECHO].astype(np.int64),

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from streamer.compiled import compiled
 from streamer.events.batch import SECOND
 from streamer.forecast import waits
-from streamer.forecast.fep.shelf import TRANSITION, Shelf, Transitions
+from streamer.forecast.fep.shelf import Shelf
 from streamer.forecast.fep.traits import describe
+from streamer.forecast.fep.transitions import TRANSITION, Transitions
 from streamer.forecast.sequences import Sequences
 
 SHELF_LIMIT = 1024

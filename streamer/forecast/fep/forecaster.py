@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from streamer.attention.graphs import Input
 from streamer.attention.protocol import Attention
 from streamer.forecast import waits
 from streamer.forecast.fep.briefing import Briefing, Told
@@ -15,8 +16,8 @@ from streamer.forecast.fep.learner import Answer, ContextLearner
 from streamer.forecast.fep.network import FepNetwork
 from streamer.forecast.fep.reading import read_on_cpu
 from streamer.forecast.fep.resident import ResidentShelves
-from streamer.forecast.fep.shelf import KEY_WIDTH
 from streamer.forecast.fep.traits import describe
+from streamer.forecast.fep.transitions import KEY_WIDTH
 from streamer.forecast.protocol import LEVELS, Runtime
 from streamer.forecast.sequences import Sequences
 
@@ -99,6 +100,7 @@ class FepForecaster(ContextLearner):
             attended = resident.read(weights, activity, coordinates, sets, activities)
             return torch.cat(self.network.answer(state, attended, told), 1)
 
-        inputs = hidden, np.array(briefing.codes)[briefing.shelf_of], *briefing.points, *briefing.arrays
+        activity, points = np.array(briefing.codes)[briefing.shelf_of], briefing.points
+        inputs: list[Input] = [hidden, activity, points.coordinates, points.sets, *briefing.arrays]
         result = self.cache.graphs.run(("answer", resident.shape), on_device, inputs, len(hidden))
         return np.split(result.cpu().numpy(), [activities], 1)  # the batch's one wait for the GPU

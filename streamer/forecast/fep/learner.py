@@ -12,7 +12,7 @@ from streamer.forecast.cached import CachedForecaster
 from streamer.forecast.fep import snapshot
 from streamer.forecast.fep.context import Context, Lesson
 from streamer.forecast.fep.naming import Naming
-from streamer.forecast.fep.shelf import no_keys
+from streamer.forecast.fep.transitions import no_keys
 from streamer.forecast.protocol import LEVELS, Prediction, Runtime
 from streamer.forecast.sequences import Sequences
 

@@ -16,7 +16,7 @@ from streamer.forecast.fep.forecaster import FepForecaster
 from streamer.forecast.fep.naming import UNKNOWN
 from streamer.forecast.fep.network import FepNetwork
 from streamer.forecast.fep.paper.forecaster import PaperForecaster
-from streamer.forecast.fep.shelf import no_keys
+from streamer.forecast.fep.transitions import no_keys
 from streamer.forecast.folder import Folder, read_folder, write_folder
 from streamer.forecast.protocol import Forecaster, Runtime
 from streamer.forecast.sequences import Sequences

@@ -14,8 +14,9 @@ from streamer.forecast.fep.briefing import SITUATION, Told
 from streamer.forecast.fep.encoder import Encoder
 from streamer.forecast.fep.heads import ActivityHead, WaitHead
 from streamer.forecast.fep.relevance import STATISTICS
-from streamer.forecast.fep.shelf import KEY_WIDTH, STANDING
+from streamer.forecast.fep.shelf import STANDING
 from streamer.forecast.fep.traits import DISTANCES, Trait
+from streamer.forecast.fep.transitions import KEY_WIDTH
 
 _WAVES = [
     *((trait, period) for trait in (Trait.GAP, Trait.AGE) for period in (3.0, 9.0)),

@@ -36,7 +36,7 @@ class ResidentShelves:
         for code, shelf in shelves.items():
             if self._copied.get(code) != (shelf, shelf.version):
                 self._copied[code], self._sizes[code] = (shelf, shelf.version), len(shelf)
-                for column, source in zip(self._columns, shelf.keys[1:], strict=True):
+                for column, source in zip(self._columns, shelf.keys.columns, strict=True):
                     column[code, ..., : len(shelf)] = upload(
                         np.ascontiguousarray(source[..., : len(shelf)]), self._device
                     )
@@ -56,7 +56,7 @@ class ResidentShelves:
         )
 
     def _grow(self, rows: int, width: int) -> None:
-        samples = [torch.from_numpy(column) for column in Shelf().keys[1:]]
+        samples = [torch.from_numpy(column) for column in Shelf().keys.columns]
         self._columns = [s.new_zeros(rows, *s.shape[:-1], width, device=self._device) for s in samples]
         self._columns[2] = self._columns[2].to(self._dtype)
         self._sizes, self._copied, self.shape = self._sizes.new_zeros(rows), {}, (rows, width)

@@ -1,63 +1,20 @@
 """The remembered transitions that begin with one activity."""
 
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.attention.match import BLOCK, Keys, Points
+from streamer.attention.match import BLOCK, Keys
 from streamer.forecast import waits
 from streamer.forecast.fep.cohorts import BANDS, Cohorts, band_of
 from streamer.forecast.fep.relevance import PERSISTENCE, persistence_of, relevance_of
 from streamer.forecast.fep.traits import COORDINATES, SETS
+from streamer.forecast.fep.transitions import KEY_WIDTH, NO_TRANSITIONS, TRANSITION, Transitions
 
-KEY_WIDTH = 8  # the part of a key's vector that the encoder gives
-STANDING = 8  # the part that its place on the shelf gives
+STANDING = 8  # the part of a key's vector that its place on the shelf gives
 _MOST_GATHERED = 16
 _SHORT_MEMORY, _LONG_MEMORY = 8.0, 512.0  # in events
 
-TRANSITION = np.dtype(
-    [
-        ("time", "<f8"),  # of the event that it begins with, in seconds
-        ("wait", "<f8"),
-        ("next", "<i4"),
-        ("serial", "<i8"),  # how many transitions the shelf had been offered before
-    ]
-)
-
 _RAW = f"V{TRANSITION.itemsize}"  # NumPy copies these many times faster than fields
-
-
-@dataclass(frozen=True)
-class Transitions:
-    """Observed transitions, each with its key and with `source`, which says where the key came from."""
-
-    facts: NDArray[np.void]
-    points: Points
-    vectors: NDArray[np.float32]
-    source: NDArray[Any]
-
-    def take(self, rows: NDArray[np.int64]) -> "Transitions":
-        points = Points(*(column.take(rows, 0) for column in self.points))
-        return Transitions(self.facts.take(rows), points, self.vectors.take(rows, 0), self.source.take(rows))
-
-    @classmethod
-    def concat(cls, parts: list["Transitions"]) -> "Transitions":
-        if len(parts) == 1:
-            return parts[0]
-        columns = zip(*((p.facts, *p.points, p.vectors, p.source) for p in parts), strict=True)
-        facts, coordinates, sets, vectors, source = map(np.concatenate, columns)
-        return cls(facts, Points(coordinates, sets), vectors, source)
-
-
-def no_keys(count: int) -> NDArray[np.float32]:
-    """For transitions that are shelved without being encoded."""
-    return np.zeros((count, KEY_WIDTH), np.float32)
-
-
-_NO_POINTS = Points(np.empty((0, COORDINATES), np.float32), np.empty((0, SETS), np.int64))
-_NO_TRANSITIONS = Transitions(np.empty(0, TRANSITION), _NO_POINTS, no_keys(0), np.empty(0, object))
 
 
 class Shelf:
@@ -111,7 +68,7 @@ class Shelf:
         if self._new_events:
             self.cohorts.add_events(np.concatenate(self._new_events))
         if self._new or len(self) > limit:
-            new = Transitions.concat(self._new or [_NO_TRANSITIONS])
+            new = Transitions.concat(self._new or [NO_TRANSITIONS])
             new.facts["serial"] = self.offered + np.arange(len(new.facts))
             self.offered += len(new.facts)
             self.cohorts.add_transitions(new.facts["time"], waits.bin_of(new.facts["wait"]))
@@ -136,11 +93,10 @@ class Shelf:
         self._stand(age[order], now)
         self.wait_counts = np.bincount(self.keys.bin[: len(self)], minlength=waits.BINS)
         self.wait_shape = waits.shape_of(self.facts["wait"])
-        if self.offered - self._surveyed > (len(self) if len(self) == limit else len(self) // 4):
+        if self.offered - self._surveyed >= (len(self) if len(self) == limit else len(self) // 4):
+            recency = self.keys.vectors[KEY_WIDTH + 1, : len(self)]
+            self.persistence = persistence_of(self.keys, np.argsort(-recency))
             self.relevance, self._surveyed = relevance_of(self.keys), self.offered
-            self.persistence = persistence_of(
-                self.keys, np.argsort(-self.keys.vectors[KEY_WIDTH + 1, : len(self)])
-            )
 
     def _age(self, facts: NDArray[np.void], now: float) -> NDArray[np.float64]:
         between = self.cohorts.count_by(now - facts["wait"]) - self.cohorts.count_by(facts["time"])
@@ -149,11 +105,10 @@ class Shelf:
     def _rearrange(self, order: NDArray[np.int64], held: int, new: Transitions) -> None:
         """Put transition `order[i]` in column `i`, counting the `held` ones first and then the new."""
         size, room = len(order), len(self.source)
-        columns = [*self.keys[1:], self.source]
+        columns = [*self.keys.columns, self.source]
         if size + BLOCK > room:
-            growth = (
-                (size * 5 // 4 // BLOCK + 2) * BLOCK + BLOCK // 2 - room
-            )  # no power of two, for the CPU's caches
+            # Rows a power of two apart would evict one another from the CPU's caches.
+            growth = (size * 5 // 4 // BLOCK + 2) * BLOCK + BLOCK // 2 - room
             columns = [np.concatenate([c, np.zeros((*c.shape[:-1], growth), c.dtype)], -1) for c in columns]
         moved = np.flatnonzero((order < held) & (order >= size))
         for column in columns if len(moved) else ():

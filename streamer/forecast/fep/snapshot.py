@@ -9,12 +9,11 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from streamer.attention.match import Points
 from streamer.errors import StreamerError
 from streamer.events.batch import SECOND
 from streamer.forecast.fep.context import Context
-from streamer.forecast.fep.shelf import TRANSITION, Transitions
 from streamer.forecast.fep.traits import describe
+from streamer.forecast.fep.transitions import TRANSITION, Transitions
 from streamer.forecast.sequences import Sequences, offsets_of
 
 FORMAT = 1
@@ -128,10 +127,8 @@ def _transitions(
     facts = np.empty(len(events), TRANSITION)
     facts["time"], facts["next"] = runs.time[events] / SECOND, codes[stored["transition_next"]]
     facts["wait"], facts["serial"] = stored["transition_wait"], stored["transition_serial"]
-    coordinates, sets = describe(runs, np.arange(len(runs.time))).points
-    return Transitions(
-        facts, Points(coordinates[events], sets[events]), keys_of(runs)[events], histories_of(runs, events)
-    )
+    points = describe(runs, runs.rows).points.take(events)
+    return Transitions(facts, points, keys_of(runs)[events], histories_of(runs, events))
 
 
 def _runs(

@@ -9,8 +9,8 @@ from streamer.forecast import waits
 from streamer.forecast.fep import snapshot
 from streamer.forecast.fep.cohorts import Cohorts, band_of
 from streamer.forecast.fep.context import Context, Lesson
-from streamer.forecast.fep.shelf import no_keys
 from streamer.forecast.fep.traits import Trait, describe
+from streamer.forecast.fep.transitions import no_keys
 from streamer.forecast.sequences import Sequences
 from streamer.forecast.vocabulary import Vocabulary
 

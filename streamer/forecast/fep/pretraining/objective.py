@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -21,8 +22,9 @@ from streamer.forecast.fep.network import FepNetwork
 from streamer.forecast.fep.paper.network import PaperNetwork
 from streamer.forecast.fep.pretraining.episodes import Episode
 from streamer.forecast.fep.reading import nothing_found
-from streamer.forecast.fep.shelf import KEY_WIDTH, Shelf, no_keys
+from streamer.forecast.fep.shelf import Shelf
 from streamer.forecast.fep.traits import DISTANCES, PERIODS, describe
+from streamer.forecast.fep.transitions import KEY_WIDTH, no_keys
 from streamer.forecast.protocol import P50
 from streamer.forecast.sequences import Sequences, spans
 
@@ -72,9 +74,8 @@ def _paper(network: PaperNetwork, episode: Episode) -> Outcome:
     absent = ~np.isin(np.arange(config.activities), network.capped(sequences.activity))
     logits = logits - 1e4 * upload(absent, device)
     target = upload(network.capped(sequences.activity[queries + 1]), device)
-    loss = functional.cross_entropy(logits, target) + functional.mse_loss(
-        guess, guess.new_tensor(normaliser.forward(wait))
-    )
+    truth = guess.new_tensor(normaliser.forward(wait))
+    loss = functional.cross_entropy(logits, target) + functional.mse_loss(guess, truth)
     return Outcome.of(loss, logits, target, normaliser.inverse(guess.detach().double().cpu().numpy()), wait)
 
 
@@ -91,31 +92,16 @@ def _match(network: FepNetwork, episode: Episode) -> Outcome:
     identities = torch.randn(sequences.activity.max() + 1, network.config.identity_width, device=device)
 
     def encode(part: Sequences, events: NDArray[np.int64], attention: Attention) -> tuple[Tensor, Tensor]:
-        traits = torch.from_numpy(describe(part, events).values).to(device)
+        traits = upload(describe(part, events).values, device)
         return network.encode(attention, identities[part.activity], traits)
 
     hidden, keys = _encode(encode, sequences, queries, np.concatenate(keyed), device)
 
     state, weights = network.ask(hidden, told)
-    by_shelf = keys.split([len(events) for events in keyed])
-    order = np.concatenate(briefing.members)
-    asking = weights[order].split([len(rows) for rows in briefing.members])
-    parts = [
-        _attend(
-            own,
-            shelf,
-            vectors,
-            Points(*(column[rows] for column in briefing.points)),
-            context.activities,
-        )
-        for own, shelf, vectors, rows in zip(
-            asking, briefing.shelves, by_shelf, briefing.members, strict=True
-        )
-    ]
-    attended = Attended(*(torch.cat(column)[np.argsort(order)] for column in zip(*parts, strict=True)))
+    attended = _read(weights, keys, briefing, context.activities)
     activity, histogram = network.answer(state, attended, told)
 
-    target = torch.from_numpy(sequences.activity[queries + 1]).long().to(device)
+    target = upload(sequences.activity[queries + 1], device).long()
     wait = sequences.gap_before(queries + 1)
     chance = activity.gather(1, target[:, None])[:, 0]
     activity_loss = -((chance + 1e-7).log() * (chance > 0)).mean()  # no model could name an unseen activity
@@ -152,12 +138,25 @@ def _encode(
             state, key = encode(part, events, PlainAttention(part.offsets, events, device=device))
         states.append(state)
         keys.append(key)
-    return states[0][place[queries]], torch.cat(keys).index_select(
-        0, torch.from_numpy(place[keyed]).to(device)
+    return states[0][place[queries]], torch.cat(keys).index_select(0, upload(place[keyed], device))
+
+
+def _read(weights: Tensor, keys: Tensor, briefing: Briefing, activities: int) -> Attended:
+    """Attention over each query's shelf, through `keys` that carry a gradient: all the shelves' in a row."""
+    order = np.concatenate(briefing.members)
+    asking = weights[order].split([len(rows) for rows in briefing.members])
+    vectors = keys.split([len(shelf) for shelf in briefing.shelves])
+    parts = map(
+        partial(_attend, activities),
+        asking,
+        briefing.shelves,
+        vectors,
+        map(briefing.points.take, briefing.members),
     )
+    return Attended(*(torch.cat(column)[np.argsort(order)] for column in zip(*parts, strict=True)))
 
 
-def _attend(weights: Tensor, shelf: Shelf, vectors: Tensor, points: Points, activities: int) -> Attended:
+def _attend(activities: int, weights: Tensor, shelf: Shelf, vectors: Tensor, points: Points) -> Attended:
     rows, size = len(weights), len(shelf)
     if not size:
         return nothing_found(rows, activities, weights.device)
@@ -168,14 +167,14 @@ def _attend(weights: Tensor, shelf: Shelf, vectors: Tensor, points: Points, acti
         keys.label[:size],
         keys.bin[:size],
     )
-    apart, standing, label, bin = (torch.from_numpy(array).to(weights.device) for array in arrays)
+    apart, standing, label, bin = (upload(array, weights.device) for array in arrays)
     product = weights[:, :, DISTANCES:] @ torch.cat([vectors.T, standing])
     return plain_match(product.baddbmm(weights[:, :, :DISTANCES], apart), label, bin, activities, waits.BINS)
 
 
 def _wait_loss(histogram: Tensor, wait: NDArray[np.float64], typical: float) -> Tensor:
     """The log score, which minds all scales, plus the ranked score in seconds, which minds the long."""
-    true_bin = torch.from_numpy(waits.bin_of(wait)).to(histogram.device)[:, None]
+    true_bin = upload(waits.bin_of(wait), histogram.device)[:, None]
     log_score = -(histogram.gather(1, true_bin) + 1e-5).log().mean()
     widths = histogram.new_tensor(np.diff(np.minimum(waits.EDGES / typical, 30), prepend=0))
     passed = torch.arange(waits.BINS, device=histogram.device) >= true_bin
