@@ -27,13 +27,13 @@ from streamer.forecast.folder import load_model, model_of, write_folder
 from streamer.forecast.protocol import Model
 from streamer.workflows.engines import run_through
 from streamer.workflows.evaluation.scoring import QUANTILES, Scored, score
-from streamer.workflows.evaluation.split import newest
+from streamer.workflows.evaluation.split import LEARNED_SHARE, case_numbers, newest
 from streamer.workflows.evaluation.truth import Truth
 from streamer.workflows.fit import fit_folders
 from streamer.workflows.settings.fit import TrainingSettings
 
 Row = dict[str, float]
-TIMED_EVENTS, REPEATS = 12_000, 3
+TIMED_EVENTS, REPEATS = 6_000, 3
 
 
 class Log:
@@ -103,7 +103,16 @@ def time_left(log: Log) -> Row:
         scores = scored.summary()
         row[f"{name}: MAE / baseline's"] = scores["remaining_mae"] / log.median_by_activity_mae(scored)
         row[f"{name}: p_late error"] = scores["p_late_calibration_error"]
-    return row
+    return row | shuffled(log)
+
+
+def shuffled(log: Log) -> Row:
+    """The same with cases drawn at random, so that neither drift nor the export's cut plays a part."""
+    case = case_numbers(log.events)
+    test = (np.random.default_rng(0).random(case.max() + 1) >= LEARNED_SHARE)[case]
+    model = model_of(fit_folders(["ngram"], log.events[~test], TrainingSettings())["ngram"])
+    scores = score([model], log.events, test, deadline=log.deadline).summary()
+    return {"random cases: p_late error": scores["p_late_calibration_error"]}
 
 
 def cost(log: Log) -> Row:

@@ -6,8 +6,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from streamer.compiled import compiled
 from streamer.forecast.ledger import SIZE, Outcomes
-from streamer.forecast.protocol import P10, P50, P90, Prediction
+from streamer.forecast.protocol import LEVELS, P10, P50, P90, Prediction
 
 KEPT = 4  # likeliest activities kept of each model's forecast; the others share the rest
 FLOOR = 0.02  # of an equal share, so that a model can come back
@@ -23,7 +24,7 @@ class Weights(msgspec.Struct, frozen=True):
 
 
 class Blend:
-    """Probabilities are averaged, and so are the waits at each level. The weights start equal."""
+    """A mixture of the models' distributions. The weights start equal."""
 
     def __init__(self, models: int) -> None:
         self._codes = np.zeros((models, SIZE, KEPT), np.int32)
@@ -46,7 +47,7 @@ class Blend:
         )
         return Prediction(
             _average([part.next for part in parts], activity),
-            _average([np.sqrt(part.wait) for part in parts], time) ** 2,
+            _mix([part.wait for part in parts], time),
             _average([part.mean_wait for part in parts], time),
             max(part.support for part in parts),
         )
@@ -85,7 +86,7 @@ class Blend:
         chances = self._chances[:, entries]
         hit = (chances * (self._codes[:, entries] == came[:, None])).sum(axis=2)
         rest = (1 - chances.sum(axis=2)) / max(self._activities - KEPT, 1)
-        likelihood = np.where(hit > 0, hit, rest).clip(1e-4) * 1.0
+        likelihood = np.where(hit > 0, hit, rest).clip(1e-4).astype(float)
         weights = np.array(self.weights.activity)
         for _ in range(ROUNDS):
             weights = weights * (likelihood @ (weight / (weights @ likelihood)))
@@ -109,3 +110,46 @@ def _average(arrays: list[NDArray[Any]], weights: list[float]) -> NDArray[Any]:
     for array, weight in zip(arrays[1:], weights[1:], strict=True):
         total += array * (weight / sum(weights))
     return total
+
+
+def _mix(waits: list[NDArray[np.float64]], weights: list[float]) -> NDArray[np.float64]:
+    """The quantiles of a mixture. Averaging the quantiles themselves would turn ties into short waits."""
+    mixed = waits[0]
+    for i in range(1, len(waits)):
+        mixed, so_far = np.empty_like(mixed), mixed
+        _mix_pair(so_far, waits[i], weights[i] / sum(weights[: i + 1]), LEVELS, mixed)
+    return mixed
+
+
+@compiled
+def _mix_pair(first: Any, second: Any, second_weight: float, levels: Any, mixed: Any) -> None:
+    """Walk both rows' quantiles in rising order, adding up how much of the mixture lies below each."""
+    count = len(levels)
+    for row in range(len(first)):
+        i = j = level = 0
+        last_wait, last_below = min(first[row, 0], second[row, 0]), 0.0
+        while i < count or j < count:
+            if j == count or (i < count and first[row, i] <= second[row, j]):
+                wait = first[row, i]
+                below = levels[i] + second_weight * (_level(second, row, j, wait, levels) - levels[i])
+                i += 1
+            else:
+                wait = second[row, j]
+                below = levels[j] + (1 - second_weight) * (_level(first, row, i, wait, levels) - levels[j])
+                j += 1
+            while level < count and (levels[level] <= below or i + j == 2 * count):
+                short = max(below - levels[level], 0.0) / max(below - last_below, 1e-12)
+                mixed[row, level] = max(wait - short * (wait - last_wait), last_wait)
+                level += 1
+            last_wait, last_below = wait, below
+
+
+@compiled
+def _level(quantiles: Any, row: int, passed: int, wait: float, levels: Any) -> float:
+    """The level of a wait that lies between the last quantile passed and the next."""
+    if passed == 0 or passed == len(levels):
+        return float(levels[max(passed - 1, 0)])
+    low, high = quantiles[row, passed - 1], quantiles[row, passed]
+    return float(
+        levels[passed - 1] + (levels[passed] - levels[passed - 1]) * (wait - low) / max(high - low, 1e-12)
+    )

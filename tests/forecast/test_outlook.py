@@ -3,6 +3,8 @@ from dataclasses import fields, replace
 import msgspec
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from streamer.engine.core import EngineCore
 from streamer.engine.forecasts import NONE
@@ -11,7 +13,9 @@ from streamer.errors import StreamerError
 from streamer.events.batch import SECOND, Events
 from streamer.events.simulate import order_to_cash
 from streamer.forecast import ngram
+from streamer.forecast.blend import Blend, Weights
 from streamer.forecast.folder import model_of
+from streamer.forecast.protocol import LEVELS, Prediction
 from streamer.text import DAY, HOUR
 from streamer.workflows.engines import run_through
 from streamer.workflows.evaluation.scoring import score
@@ -57,7 +61,22 @@ def test_weights_move_back_when_the_other_model_becomes_the_better():
 def test_a_frozen_blend_is_even():
     answers = answer(engine([KNOWS_WHAT, KNOWS_WHEN], walks(LOOP, 100, days=100), frozen=True))
     assert answers.chance[0, :2] == pytest.approx([0.505, 0.495])
-    assert HOUR < answers.wait[0, 1] / np.log(2) < 30 * HOUR
+    below = [np.mean(-np.expm1(-wait / np.array([HOUR, 30 * HOUR]))) for wait in answers.wait[0, :3]]
+    assert below == pytest.approx([0.1, 0.5, 0.9], abs=0.01)
+
+
+@given(st.integers(0, 1000), st.integers(2, 4))
+def test_a_blend_s_waits_are_in_order_and_among_its_models(seed, models):
+    random = np.random.default_rng(seed)
+    waits = np.sort(random.lognormal(0, 3, (models, 30, len(LEVELS))).round())
+    waits[:, 0] = waits[0, 0]
+    blend = Blend(models)
+    blend.start_from(Weights([1.0] * models, random.uniform(0.01, 1, models).tolist()))
+    mixed = blend.apply(
+        [Prediction(np.ones((30, 1), np.float32), wait, wait[:, 0], 1) for wait in waits]
+    ).wait
+    assert (np.diff(mixed) >= 0).all()
+    assert (mixed >= waits.min(axis=0) - 1e-6).all() and (mixed <= waits.max(axis=0) + 1e-6).all()
 
 
 def test_a_model_that_has_seen_nothing_is_left_out_of_the_blend():

@@ -21,9 +21,8 @@ from streamer.forecast.vocabulary import Vocabulary
 ENDINGS_FILE = "endings.safetensors"
 FORMAT = 1
 SILENT_ENDS = 5  # cases that have more likely ended than not, before ends count as seen
-# Counting every doubt as a case still running would give the remaining time a tail that never resolves.
-PRESUMED = 1 / 3
-HALF_LIFE = 6.0  # of a case's weight, in long cases' durations
+IMPATIENCE = 5.0
+HALF_LIFE = 3.0  # of a case's weight, in long cases' durations
 HALVINGS = 6.0  # at most, over a sample
 
 
@@ -48,9 +47,9 @@ class Endings:
         chance, ended = fit_chance(cases, traits, weight)
         if np.count_nonzero(ended > 0.5) < SILENT_ENDS and np.all(cases.closed == Kind.EVENT):
             return cls(chance if seen else None)
-        over = ended > PRESUMED
+        over = ended > 0.5
         duration = np.quantile((cases.last_time - cases.sequences.started)[over], 0.9) / SECOND
-        rest = fit_remaining(cases, traits, weight, over) if remaining else None
+        rest = fit_remaining(cases, traits, weight, _presumed(cases, ended, duration)) if remaining else None
         return cls(chance, rest, float(ended.sum()), float(duration))
 
     def to_bytes(self) -> bytes:
@@ -87,6 +86,12 @@ class WithEndings:
 
     def start(self, runtime: Runtime) -> Forecaster:
         return self.model.start(runtime)
+
+
+def _presumed(cases: Cases, ended: NDArray[np.float64], duration: float) -> NDArray[np.float64]:
+    """Doubt about a long silence fades, or it would give the remaining time a tail that never resolves."""
+    silent = (cases.now - cases.last_time) / SECOND / max(duration, 1e-6)
+    return 1 - (1 - ended) ** (1 + IMPATIENCE * silent.clip(0, 2))
 
 
 def _recency(cases: Cases) -> NDArray[np.float64]:

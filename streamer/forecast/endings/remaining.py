@@ -53,24 +53,30 @@ class Remaining:
 
 
 def fit_remaining(
-    cases: Cases, traits: NDArray[np.uint64], weight: NDArray[np.float64], ended: NDArray[np.bool_]
+    cases: Cases, traits: NDArray[np.uint64], weight: NDArray[np.float64], ended: NDArray[np.float64]
 ) -> Remaining:
-    """A life table per group. A case that has not `ended` counts for as long as it has been watched."""
+    """A life table per group. A case counts as over by its chance of having `ended`, and else as running."""
     sequences, last_time = cases.sequences, cases.last_time
     # An export chosen by end date holds no case that ended earlier, so watching starts at the first ends.
-    since = max(cases.since, int(np.quantile(last_time[ended], FIRST_ENDS, method="lower")))
-    weight = np.where(ended & (last_time < since), 0.0, weight)[sequences.run]
-    over = ended[sequences.run]
-    seconds = np.maximum(np.where(ended, last_time, cases.now)[sequences.run] - sequences.time, 0) / SECOND
+    since = max(cases.since, int(np.quantile(last_time, FIRST_ENDS, weights=ended, method="inverted_cdf")))
+    over, running = (
+        (weight * ended * (last_time >= since))[sequences.run],
+        (weight * (1 - ended))[sequences.run],
+    )
+    rest = (last_time[sequences.run] - sequences.time) / SECOND
+    watched = np.maximum(cases.now - sequences.time, 0) / SECOND
     age = (sequences.time - sequences.started[sequences.run]) / SECOND
-    ages, edges = _spread(age, AGES), np.append(0.0, _spread(seconds, BINS))
+    ages, edges = (
+        _spread(age, AGES),
+        np.append(0.0, _spread(np.where(ended[sequences.run] > 0.5, rest, watched), BINS)),
+    )
     edges = np.append(edges, edges[-1] * BEYOND)
     grouping = Grouping.grow(_with_age(traits, age, ages), COLUMNS, SMALLEST)
     table = LifeTable(len(grouping), edges)
-    table.happen(grouping.leaf[over], seconds[over], weight[over])
-    table.censor(grouping.leaf[~over], seconds[~over], weight[~over])
+    table.happen(grouping.leaf, rest, over)
+    table.censor(grouping.leaf, watched, running)
     early = sequences.time < since
-    table.delay(grouping.leaf[early], (since - sequences.time[early]) / SECOND, weight[early])
+    table.delay(grouping.leaf[early], (since - sequences.time[early]) / SECOND, (over + running)[early])
     hazard = grouping.rates(table.happened, table.at_risk, UNSEEN_HAZARD, TRUST)
     hazard[:, -1] = 1
     return Remaining(grouping.tree, ages, edges, np.cumprod(1 - hazard, axis=1).astype(np.float32))
