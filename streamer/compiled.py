@@ -1,7 +1,7 @@
 """How loops that will not vectorise are compiled."""
 
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
 
@@ -15,7 +15,5 @@ def compiled(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """For a step of a compiled loop that must cost no call. It may not allocate."""
-    return cast(
-        Function,
-        numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, _nrt=False)(function),
-    )
+    options: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
+    return cast(Function, numba.njit(error_model="numpy", **options)(function))

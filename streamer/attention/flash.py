@@ -46,18 +46,17 @@ def flash_attention(
 ) -> Tensor:
     """As `padded_attention`. The keys are gathered, since FlashAttention's own paging wants pages of 256."""
     _, probes, heads, _ = query.shape
-    bounds = (
-        functional.pad(sizes.cumsum(0, dtype=torch.int32), (1, 0))
-        for sizes in (packed.counts, packed.lengths)
-    )
+    bounds = _bounds(packed.counts), _bounds(packed.lengths)
     gathered = keys.index_select(0, packed.slots), values.index_select(0, packed.slots)
-    # A head's probes become a group of query heads that share its keys.
-    result, log_total = varlen(
-        query.transpose(1, 2).flatten(1, 2).contiguous(), *gathered, *bounds, packed.longest
-    )
+    grouped = query.transpose(1, 2).flatten(1, 2).contiguous()  # a head's probes share its keys
+    result, log_total = varlen(grouped, *gathered, *bounds, packed.longest)
     if sink:
         result = result * log_total.T.sigmoid()[..., None]
     return result.unflatten(1, (heads, probes)).transpose(1, 2)
+
+
+def _bounds(sizes: Tensor) -> Tensor:
+    return functional.pad(sizes.cumsum(0, dtype=torch.int32), (1, 0))
 
 
 def context_attention(query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
