@@ -160,10 +160,10 @@ class _ChangeModel:
             self.change[code] = Terms(live[self.near], before.penalty[np.ix_(self.near, self.near)])
         # The target's baseline may change too: that is no change in a dependence.
         self.baseline_change = Terms.unpenalised((design.time >= start)[None].astype(float))
-        unchanged = fit(self._terms(list(self.steady), []), design.response, steps=4)
+        unchanged = fit(self._terms(list(self.steady), []), design.response, steps=5)
         self.fits: dict[int | None, Fit] = {None: unchanged}  # by the one suspect whose kernel changes
         for code, change in self.change.items():
-            self.fits[code] = fit(Terms.join([unchanged.terms, change]), design.response, unchanged, steps=3)
+            self.fits[code] = fit(Terms.join([unchanged.terms, change]), design.response, unchanged, steps=4)
 
     def p_value(self, source: int, changed: int | None = None) -> float:
         """That the source's kernel is the same in the window, given a change in that of `changed`."""
@@ -174,7 +174,7 @@ class _ChangeModel:
         """The levels leave out the target's own past, so that they count the events that actually follow."""
         size, terms = self.spline.size, self._terms(given, self.parts[source], source != self.opener)
         estimate = at_optimum(
-            fit(terms, self.design.response, self.fits[source], steps=2), slice(-3 * size, None)
+            fit(terms, self.design.response, self.fits[source], steps=3), slice(-3 * size, None)
         )
         before, after = (placed(self.spline, start, 3 * size) for start in (0, 2 * size))
         widths = np.diff(self.axis.edges)

@@ -53,6 +53,7 @@ class Response:
 
     hits: Floats
     exposure: Floats
+    rough: Floats  # the scale of the intensity, which spans seconds to months in real logs
     clusters: Integers | None  # each case's first piece; None when cases are too few to cluster by
 
 
@@ -81,7 +82,10 @@ class Design:
         case = events.case[pieces.anchor]
         clusters = np.flatnonzero(np.diff(case, prepend=-1))
         self.response = Response(
-            pieces.hits, pieces.exposure, clusters if len(clusters) >= MANY_CASES else None
+            pieces.hits,
+            pieces.exposure,
+            pieces.rough_rate(axis),
+            clusters if len(clusters) >= MANY_CASES else None,
         )
         self.time = events.time[pieces.anchor] + pieces.lag
         self._age = self._age_terms(self.time - events.born[case])

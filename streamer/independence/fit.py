@@ -14,7 +14,7 @@ import numpy as np
 from streamer.independence.design import Response, Terms
 from streamer.independence.histories import Floats, Integers
 
-FLOOR = 0.25  # of the target's mean rate
+FLOOR = 0.25  # of the rough intensity
 _MOST_STEPS = 8
 _CHUNK = 1024  # pieces at a time, which keeps the products in the cache
 _CONVERGED = 1.0  # a step's squared length, in standard errors
@@ -40,30 +40,38 @@ class Fit:
         return (self.response.hits - self.response.exposure * self.intensity) / self.variance
 
     def log_likelihood(self) -> float:
-        floor = _floor(self.response)
-        above, below = np.maximum(self.intensity, floor), np.minimum(self.intensity - floor, 0)
-        at_hits, between = np.log(above) + below / floor, self.intensity + below**2 / (2 * floor)
-        return float(self.response.hits @ at_hits - self.response.exposure @ between)
+        return _objective(self.terms, self.response, self.coefficients, self.intensity)
 
 
 def fit(terms: Terms, response: Response, start: Fit | None = None, steps: int = _MOST_STEPS) -> Fit:
-    """Fisher scoring, from the intensity of `start` or else from a constant one."""
-    floor = _floor(response)
-    variance = start.variance if start else np.full(len(response.hits), floor / FLOOR)
-    coefficients = np.zeros(len(terms))
+    """Fisher scoring, from the intensity of `start` or else from the rough one."""
+    variance = start.variance if start else response.rough
+    coefficients, intensity, best = np.zeros(len(terms)), np.zeros(len(variance)), -np.inf
     for step in range(steps):
+        if step:
+            variance = np.maximum(intensity, FLOOR * response.rough)
         information = gram(terms.x, response.exposure / variance) + terms.penalty
         inverse = invert(information)
-        moved = inverse @ (terms.x @ (response.hits / variance)) - coefficients
-        coefficients = coefficients + moved
-        intensity = coefficients @ terms.x
-        if moved @ information @ moved < _CONVERGED or step == steps - 1:
+        move = inverse @ (terms.x @ (response.hits / variance)) - coefficients
+        rise = move @ terms.x
+        # A whole step can overshoot where the intensity crosses the floor.
+        for share in 0.5 ** np.arange(6):
+            if (
+                reached := _objective(terms, response, coefficients + share * move, intensity + share * rise)
+            ) > best:
+                coefficients, intensity, best = coefficients + share * move, intensity + share * rise, reached
+                break
+        if move @ information @ move < _CONVERGED:
             break
-        # Undamped steps can cycle where the intensity crosses the floor.
-        variance = (
-            np.maximum(intensity, floor) if step < 2 else np.sqrt(variance * np.maximum(intensity, floor))
-        )
     return Fit(terms, response, coefficients, intensity, variance, information, inverse)
+
+
+def _objective(terms: Terms, response: Response, coefficients: Floats, intensity: Floats) -> float:
+    floor = FLOOR * response.rough
+    below, hit = np.minimum(intensity - floor, 0), response.hits > 0
+    at_hits = np.log(intensity[hit] - below[hit]) + below[hit] / floor[hit]
+    between = response.exposure @ (intensity + below**2 / (2 * floor))
+    return float(response.hits[hit] @ at_hits - between - coefficients @ terms.penalty @ coefficients / 2)
 
 
 class LeastSquares:
@@ -94,7 +102,3 @@ def invert(information: Floats) -> Floats:
     diagonal = np.diag(information)
     scale = np.outer(*2 * [np.sqrt(np.where(diagonal > 0, diagonal, np.inf))])
     return np.linalg.inv(information / scale + _RIDGE * np.eye(len(scale))) / scale
-
-
-def _floor(response: Response) -> float:
-    return FLOOR * max(response.hits.sum(), 1.0) / response.exposure.sum()

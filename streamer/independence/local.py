@@ -20,7 +20,8 @@ LEAST_EVENTS = 20  # of the target, and of the sources together
 MOST_EVENTS = 400_000
 MOST_GIVEN = 50
 _LEAST_OVERLAP = 5.0
-_STRONG, _FINE_SIZE = 60.0, 10
+_STRONG, _SHARP_SIZE = 60.0, 10
+_PRICE = 3.0  # of each further function in a kernel, in log-likelihood
 
 
 @dataclass(frozen=True)
@@ -107,11 +108,14 @@ def local_test(
         return replace(
             result, reason="the source is too seldom seen apart from the given, or near the target"
         )
-    if tested.statistic > _STRONG:  # the evidence bears a finer picture than the test needed
-        splines |= lags.splines(axis, sources, _FINE_SIZE)
-        design = Design(histories, conditions[0], axis, splines, {}, most_pieces, since)
-    terms = Terms.join([null.terms, *(design.kernels[code] for code in sources)])
-    effect = effect_of(design, fit(terms, design.response, null), len(null.terms), sources, at_risk)
+    full = _with_sources(null, design, sources)
+    if tested.statistic > _STRONG:  # the evidence may bear a sharper kernel than the test needed
+        sharp_splines = splines | lags.splines(axis, sources, _SHARP_SIZE)
+        sharp = Design(histories, conditions[0], axis, sharp_splines, {}, most_pieces, since)
+        sharper = _with_sources(null, sharp, sources)
+        if sharper.log_likelihood() - full.log_likelihood() > _PRICE * (len(sharper.terms) - len(full.terms)):
+            design, full = sharp, sharper
+    effect = effect_of(design, full, len(null.terms), sources, at_risk)
     return replace(
         result,
         p_value=tested.p_value,
@@ -122,6 +126,10 @@ def local_test(
         lags=effect.lags,
         kernels=effect.kernels,
     )
+
+
+def _with_sources(null: Fit, design: Design, sources: Sequence[int]) -> Fit:
+    return fit(Terms.join([null.terms, *(design.kernels[code] for code in sources)]), null.response, null)
 
 
 def check_roles(source: Sequence[str], given: Sequence[str]) -> None:

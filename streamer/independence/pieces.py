@@ -29,6 +29,15 @@ class Pieces:
     def __getitem__(self, rows: Integers) -> Pieces:
         return Pieces(*(getattr(self, field.name)[rows] for field in fields(self)))
 
+    def rough_rate(self, axis: LagAxis) -> Floats:
+        """The rate of hits at about this lag after any event, and at least the mean rate."""
+        place = (axis.warp(self.lag) / axis.step).astype(np.int64)
+        hits, exposure = (
+            np.convolve(np.bincount(place, column, 1), np.ones(5))[2:-2]
+            for column in (self.hits, self.exposure)
+        )
+        return np.maximum(hits[place] / exposure[place], max(self.hits.sum(), 1) / (self.exposure.sum() or 1))
+
     def thinned(self, most: int, support: float, late: NDArray[np.bool_]) -> Pieces:
         """About `most` pieces: all that end in a hit, and a sample of the rest that stands for them.
 

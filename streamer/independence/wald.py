@@ -12,7 +12,7 @@ from streamer.independence.fit import Fit, invert
 from streamer.independence.histories import Floats
 
 _IDENTIFIED = 1e-4  # the least share of a direction's information that the background must leave
-_PRIOR_EVENTS = 20.0
+_PRIOR_EVENTS = 30.0
 
 
 @dataclass(frozen=True)
