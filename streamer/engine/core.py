@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from streamer.engine import census
 from streamer.engine.admit import SKIPS, Outcome, activity_codes, admit, rules_of
 from streamer.engine.alerts import CaseAlert, in_order
-from streamer.engine.devices import Timed, Timing, choose_device, is_out_of_memory
+from streamer.engine.devices import Timed, Timing, choose_device, is_out_of_memory, return_freed_memory
 from streamer.engine.durable import Journals
 from streamer.engine.forecasts import Forecasts, Layout, Step
 from streamer.engine.held import Sequels
@@ -33,7 +33,7 @@ from streamer.forecast.protocol import CacheUse, Forecaster, Model, Runtime
 from streamer.forecast.sequences import Sequences
 from streamer.forecast.vocabulary import Vocabulary
 
-FIRST_BATCH, BATCHES_BEHIND = 8, 32  # a learning engine's batch is at most 1/32 of what it has seen
+FIRST_BATCH = 8
 TOO_MANY_ACTIVITIES = "too_many_activities"
 
 
@@ -73,16 +73,23 @@ class EngineCore:
         self._random = np.random.default_rng(0)
         self._largest_batch, self._seen = options.max_batch, 0
         self._now = self._watermark = NO_TIME
+        self._restored = False
 
     @property
     def batch_limit(self) -> int:
         """The most events for the next step. Nothing is learned within a batch, so the first are small."""
         if self.options.frozen:
             return self._largest_batch
-        return min(self._largest_batch, max(FIRST_BATCH, self._seen // BATCHES_BEHIND))
+        seen = self._seen
+        # Batches of 1/128 of the stream so far learn a small, drifting log as well as any smaller ones.
+        fine = max(min(seen // 16, 48), seen // 128 * max(seen, 65_536) // 65_536)
+        return min(self._largest_batch, max(FIRST_BATCH, seen // 16 if self.options.catching_up else fine))
 
     def step(self, events: Events, watermark: int | None, history: History | None = None) -> Step:
         """Take in a batch, which may be empty, and then let event time advance to `watermark`."""
+        if self._restored:  # by now the caller has let go of the records, which can be hundreds of megabytes
+            self._restored = False
+            return_freed_memory()
         step = Step(self._nothing, np.zeros(0, np.int64))
         passed = NO_TIME if watermark is None else min(self._watermark, watermark)
         alerts = self._take_in(events, history, passed, step) if len(events) else []
@@ -120,6 +127,7 @@ class EngineCore:
         slots = self.store.in_partition(partition)
         self.open_cases += census.count_open(self.store, slots)
         self._timers.touch(slots)
+        self._restored = self._restored or bool(records)
 
     def next_offset(self, partition: int) -> int | None:
         """The offset after the last record that the partition's state reflects."""

@@ -40,13 +40,14 @@ class Sequels:
 
 
 class Held:
-    def __init__(self, store: CaseStore, width: int) -> None:
+    def __init__(self, store: CaseStore, width: int, dtype: type[np.generic] = np.float32) -> None:
         self._store = store
-        self._rows = np.zeros((0, width), np.float32)
+        self._rows = np.zeros((0, width), dtype)
 
-    def swap(self, sequels: Sequels, rows: NDArray[np.float32]) -> NDArray[np.float32]:
+    def swap(self, sequels: Sequels, rows: NDArray[Any]) -> NDArray[Any]:
         """Keep each case's newest row, and give back the row that each sequel follows."""
         grow(self._rows, len(self._store.table))
+        rows = rows.astype(self._rows.dtype, copy=False)
         before = self._rows.take(sequels.slots, axis=0)
         before[sequels.repeats] = rows.take(sequels.repeats - 1, axis=0)
         self._rows[sequels.slots] = rows

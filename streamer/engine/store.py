@@ -131,12 +131,12 @@ class CaseStore:
                 return
             used = np.flatnonzero(self.table["capacity"])
             self._top = _compact(self.table, self.events, used[np.argsort(self.table["start"][used])])
-            grow(self.events, (self._top + short) * 4 // 3 + 4096)
+            grow(self.events, (self._top + short) * 7 // 6 + 4096)
 
     def _take(self, count: int) -> list[int]:
         if count > len(self._free):
             old = len(self.table)
-            size = (old + count) * 5 // 4 + 64
+            size = (old + count) * 9 // 8 + 64
             grow(self.table, size)
             self.table[old:] = _UNUSED
             self.ids = np.concatenate([self.ids, np.full(size - old, None, object)])

@@ -23,10 +23,12 @@ from streamer.forecast.outlook import View
 from streamer.forecast.protocol import LEVELS, P90
 from streamer.forecast.vocabulary import Vocabulary
 
-# The columns that are held: the likeliest activities, their chances, the wait that a share
-# `overdue_rate` should exceed, and 1 if the forecast was informed enough to raise an alert.
+# Held of each forecast: its likeliest activities, and these columns in half precision.
 KEPT = 8
-CODES, CHANCES, LIMIT, INFORMED = slice(0, KEPT), slice(KEPT, 2 * KEPT), 2 * KEPT, 2 * KEPT + 1
+CHANCES = slice(0, KEPT)
+OTHER = KEPT  # the most that any other activity can have been given
+LIMIT = KEPT + 1  # the logarithm of the wait that a share `overdue_rate` should exceed
+INFORMED = KEPT + 2  # 1 if the forecast may raise an alert
 
 IMPROBABLE = 0.05  # no likelier event is unexpected, unless the set rate is higher still
 MAY_END = 0.05  # the `p_end` above which a silence is no surprise
@@ -46,7 +48,7 @@ class Learned(msgspec.Struct):
 class Watch:
     def __init__(self, options: EngineOptions, store: CaseStore, vocabulary: Vocabulary) -> None:
         self._options, self._store, self._vocabulary = options, store, vocabulary
-        self._held = Held(store, INFORMED + 1)
+        self._codes, self._held = Held(store, KEPT, np.uint16), Held(store, INFORMED + 1, np.float16)
         self._stretch = Threshold(options.overdue_rate, prior=0.0 if options.frozen else CAUTION)
         self._surprise = Threshold(options.unexpected_rate, prior=-np.log(options.unexpected_rate or TINY))
         self._record = TrackRecord(options.overdue_rate, proven=len(vocabulary))
@@ -54,11 +56,14 @@ class Watch:
         # Between two levels, the logarithm of the wait is taken to be linear in that of the tail.
         self._place = np.interp(-np.log(options.overdue_rate or TINY), -np.log1p(-LEVELS), range(len(LEVELS)))
 
-    def hold(self, views: list[View], sequels: Sequels) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """Keep what the alerts need of these forecasts. Returns that, and what each sequel follows."""
+    def hold(self, views: list[View], sequels: Sequels) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+        """Keep what the alerts need of these forecasts.
+
+        Returns their columns, and the activities and columns of the forecast that each sequel follows.
+        """
         self._mature = self._maturity.reached(int(views[0].sequences.time.max()), views[0].prediction.support)
-        rows = np.concatenate([self._summary(view) for view in views])
-        return rows, self._held.swap(sequels, rows)
+        codes, rows = map(np.concatenate, zip(*map(self._summary, views), strict=True))
+        return rows, self._codes.swap(sequels, codes), self._held.swap(sequels, rows).astype(np.float32)
 
     def observe(
         self, moves: NDArray[Any], views: list[View], sequels: Sequels, passed: int, step: Step
@@ -67,9 +72,9 @@ class Watch:
         self._record.widen(len(self._vocabulary))
         wait, usual, found = np.zeros(0), np.zeros(0), []
         if views:
-            rows, held = self.hold(views, sequels)
+            rows, codes, held = self.hold(views, sequels)
             wait, usual = self._patience(views, rows)
-            found = self._unexpected(held, sequels, step)
+            found = self._unexpected(codes, held, sequels, step)
             self._teach(held, sequels, step)
         due, was_usual = np.full(len(moves), NEVER), np.zeros(len(moves), np.float32)
         # A silence that was already too long when its event arrived shows late data, not a stall.
@@ -114,15 +119,16 @@ class Watch:
         self._record.widen(len(self._vocabulary))
         self._record.proven[codes] = True
 
-    def _summary(self, view: View) -> NDArray[np.float32]:
+    def _summary(self, view: View) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
         prediction = view.prediction
         rows = np.empty((len(prediction.wait), INFORMED + 1), np.float32)
-        rows[:, CODES], rows[:, CHANCES] = likeliest(prediction.next, KEPT)
+        codes, chances = likeliest(prediction.next, KEPT)
+        rows[:, CHANCES], rows[:, OTHER] = chances, np.clip(1 - chances.sum(axis=1), 0, chances[:, -1])
         below = min(int(self._place), len(LEVELS) - 2)
-        low, high = np.maximum(prediction.wait[:, below : below + 2].T, 1.0)
-        rows[:, LIMIT] = low * (high / low) ** (self._place - below)
-        rows[:, INFORMED] = self._mature
-        return rows
+        low, high = np.log(np.maximum(prediction.wait[:, below : below + 2].T, 1.0))
+        rows[:, LIMIT] = low + (high - low) * (self._place - below)
+        rows[:, INFORMED] = self._mature & (chances[:, 0] > 0)
+        return codes, rows
 
     def _patience(self, views: list[View], rows: NDArray[np.float32]) -> tuple[Any, Any]:
         """How long each case may be silent, in microseconds or NaN, and the p90 of its wait."""
@@ -130,11 +136,12 @@ class Watch:
         usual = np.concatenate([view.prediction.wait[:, P90] for view in views])
         p_end = np.concatenate([view.p_end for view in views])
         seconds = np.maximum(
-            rows[:, LIMIT] * np.exp(self._stretch.level), np.maximum(usual, options.min_silence)
+            np.exp(rows[:, LIMIT] + self._stretch.level, dtype=np.float64),
+            np.maximum(usual, options.min_silence),
         )
         # Three digits, so that rounding in the model does not show in the alert's time.
         unit = 10 ** np.floor(np.log10(np.maximum(seconds, 1e-3)) - 2)
-        wait = np.ceil(np.ceil(seconds / unit) * unit * SECOND)
+        wait = np.round(np.round(seconds / unit) * unit * SECOND)
         goes_on = np.where(np.isnan(p_end), options.ends_declared, p_end <= MAY_END)
         armed = (
             goes_on
@@ -143,11 +150,14 @@ class Watch:
         )
         return np.where(armed, wait, np.nan), usual
 
-    def _unexpected(self, held: NDArray[np.float32], sequels: Sequels, step: Step) -> list[CaseAlert]:
+    def _unexpected(
+        self, codes: NDArray[Any], held: NDArray[np.float32], sequels: Sequels, step: Step
+    ) -> list[CaseAlert]:
         rate = self._options.unexpected_rate
         if not rate or not len(held):
             return []
-        chance = _chances(held, sequels.moves["activity"])
+        kept = codes == sequels.moves["activity"][:, None]
+        chance = np.where(kept.any(axis=1), (held[:, CHANCES] * kept).sum(axis=1), held[:, OTHER])
         surprise = -np.log(chance + TINY)
         judged = held[:, INFORMED] > 0
         if not self._options.frozen:
@@ -157,7 +167,7 @@ class Watch:
             move = sequels.moves[at]
             if chance[at] <= max(IMPROBABLE, rate) and move["history_until"] == NO_TIME:
                 subject = self._subject(move["slot"], move["after"])
-                previous, expected = names[move["before"]["activity"]], names[int(held[at, 0])]
+                previous, expected = names[move["before"]["activity"]], names[codes[at, 0]]
                 found.append(
                     alerts.unexpected(subject, previous, float(chance[at]), expected, int(move["row"]))
                 )
@@ -167,9 +177,8 @@ class Watch:
         if self._options.frozen or not len(held):
             return
         # A silence too short to report counts as one that ended at once.
-        stretch = np.log(
-            np.where(sequels.gap > self._options.min_silence, sequels.gap, TINY) / held[:, LIMIT]
-        )
+        gap = np.where(sequels.gap > self._options.min_silence, sequels.gap, TINY)
+        stretch = np.log(gap) - held[:, LIMIT]
         activity, level = sequels.moves["before"]["activity"], self._stretch.level
         step.lessons.append(partial(self._maturity.add, sequels.gap))
         if self._mature:
@@ -192,13 +201,6 @@ class Watch:
         partition = int(self._store.table["partition"][slot])
         name = self._vocabulary.names[latest["activity"]]
         return Subject(partition, self._store.ids[slot], int(latest["seq"]), name, int(latest["time"]))
-
-
-def _chances(held: NDArray[np.float32], activity: NDArray[np.int32]) -> NDArray[np.float32]:
-    """What each activity was given or, for one that was not kept, the most that it can have been."""
-    chances, kept = held[:, CHANCES], held[:, CODES] == activity[:, None]
-    bound = np.clip(1 - chances.sum(axis=1), 0, chances[:, -1])
-    return np.where(kept.any(axis=1), (chances * kept).sum(axis=1), bound)
 
 
 @compiled

@@ -74,7 +74,7 @@ def check_activities(core: EngineCore, events: Events) -> None:
 
 def warm_up(models: list[Model], options: EngineOptions) -> None:
     """Run a throw-away engine, so that no real batch waits for a loop to be compiled."""
-    core = EngineCore(models, replace(options, cache_bytes=16 << 20, durable=True, max_activities=100_000))
+    core = EngineCore(models, replace(options, cache_bytes=16 << 20, durable=True, max_activities=50_000))
     events = order_to_cash(150, days=90)
     for turn in run_through(core, events[np.arange(len(events) - 1)]):
         turn.lines()

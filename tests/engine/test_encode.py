@@ -56,4 +56,6 @@ def test_lines_and_records_agree_and_fit_the_schema():
     assert records.partitions == [int(key.split()[1]) % 3 for key in records.keys]
     assert {record.get("kind") for record in parsed} == {None, "overdue", "unexpected_event"}
     assert parsed[0]["next"] == [{"activity": "a", "p": 0.5}, {"activity": "b", "p": 0.3}]
-    assert parsed[0]["path"] == [{"activity": "a", "wait": 100.0}] * 3
+    waits = replica.step.forecasts.answers.path_wait[0]
+    assert parsed[0]["path"] == [{"activity": "a", "wait": pytest.approx(wait, abs=1e-3)} for wait in waits]
+    assert len(waits) == 3

@@ -45,7 +45,7 @@ class EngineSettings(Settings):
     """Forget a case that has been silent this long. By default, open cases are kept."""
     max_cases: PositiveInt = 2_000_000
     """Past this many cases, the closed are forgotten first and then the longest idle."""
-    max_activities: int = Field(2_000, ge=1, le=100_000)
+    max_activities: int = Field(2_000, ge=1, le=50_000)
     """Past this many distinct activities, an event with a new one is refused."""
     max_batch: int = Field(4_096, ge=1, le=1 << 20)
     """The most events that are forecast at once."""
@@ -58,7 +58,9 @@ class EngineSettings(Settings):
             raise ValueError("give --deadline or --deadline-field, not both")
         return self
 
-    def engine_options(self, *, durable: bool = True, scoring: bool = True) -> EngineOptions:
+    def engine_options(
+        self, *, durable: bool = True, scoring: bool = True, catching_up: bool = False
+    ) -> EngineOptions:
         """Takes account of the input settings too, in a class that has both."""
         same = {
             name: getattr(self, name) for name in EngineSettings.model_fields if hasattr(EngineOptions, name)
@@ -71,4 +73,5 @@ class EngineSettings(Settings):
             ends_declared=bool(getattr(self, "end_activity", None)),
             durable=durable,
             scoring=scoring,
+            catching_up=catching_up,
         )
