@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamer.compiled import compiled
 from streamer.forecast.ledger import SIZE, Outcomes
-from streamer.forecast.protocol import LEVELS, P50, Prediction
+from streamer.forecast.protocol import LEVELS, Prediction
 from streamer.forecast.wait_calibration import BANDS, PLACES, fit_places, quantiles_at
 
 KNOTS = np.array([0.0, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97, 1.0])  # on the top probability
@@ -56,8 +56,10 @@ class Calibration:
             prediction, next=chances, wait=quantiles_at(prediction.wait, self._edges, self._places)
         )
 
-    def median(self, prediction: Prediction) -> NDArray[np.float64]:
-        return quantiles_at(prediction.wait, self._edges, self._places[:, P50 : P50 + 1].copy())[:, 0]
+    def waits(self, prediction: Prediction, levels: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The corrected wait at any levels."""
+        places = np.array([np.interp(levels, LEVELS, band) for band in self._places])
+        return quantiles_at(prediction.wait, self._edges, places)
 
     def note(
         self,

@@ -16,7 +16,7 @@ from streamer.forecast.endings.learner import EndingsLearner, Sample
 from streamer.forecast.endings.model import Endings, WithEndings
 from streamer.forecast.ledger import Ledger
 from streamer.forecast.protocol import Model, Prediction, Runtime
-from streamer.forecast.rollout import ENDS, Guess, Path, roll_out
+from streamer.forecast.rollout import DRAWS, ENDS, Guess, Path, roll_out
 from streamer.forecast.sequences import Sequences
 
 FORMAT = 1
@@ -171,7 +171,7 @@ class Outlook:
         return remaining, p_late
 
     def _guess(self, blended: Prediction) -> Guess:
-        return blended.next.argmax(axis=1), self._calibration.median(blended)
+        return blended.next.argmax(axis=1), self._calibration.waits(blended, DRAWS)
 
     def _imagine(self, sequences: Sequences) -> Guess:
         return self._guess(self._blend.apply([each.imagine(sequences) for each in self.forecasters]))

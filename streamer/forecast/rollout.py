@@ -1,7 +1,11 @@
-"""The path ahead: take the likeliest event after its median wait, imagine that it happened, and repeat."""
+"""The path ahead: take the likeliest event, imagine that it happened, and repeat.
+
+Each event is placed at the median of the total wait until it. A sum of medians would run early.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +14,7 @@ from streamer.events.batch import SECOND
 from streamer.forecast.sequences import Sequences
 
 ENDS = 0.5  # a path stops at an event that is at least this likely to be the last
+DRAWS = (np.arange(31) + 0.5) / 31  # levels of each wait, dealt out among as many running totals
 LONGEST_WAIT = 1e9  # seconds; keeps a long path's times within 64 bits
 
 
@@ -22,7 +27,7 @@ class Path:
     length: NDArray[np.int64]
 
 
-Guess = tuple[NDArray[np.int64], NDArray[np.float64]]  # each row's next activity and wait
+Guess = tuple[NDArray[np.int64], NDArray[np.float64]]  # each row's next activity, and its wait at DRAWS
 
 
 def roll_out(
@@ -37,8 +42,12 @@ def roll_out(
     rows = sequences.rows
     shape = len(rows), horizon
     path = Path(np.zeros(shape, np.int32), np.zeros(shape), np.zeros(len(rows), np.int64))
-    activity, wait = first
+    activity, draws = first
+    totals, elapsed = np.zeros(draws.shape), np.zeros(len(rows))
     for step in range(horizon):
+        totals += draws[:, _deal(step)]
+        median = np.sort(totals, axis=1)[:, len(DRAWS) // 2]
+        wait, elapsed = median - elapsed, median
         path.activity[:, step], path.wait[:, step] = activity, wait
         path.length[going] += 1
         if step + 1 == horizon or not going.any():
@@ -48,8 +57,14 @@ def roll_out(
         sequences = _extend(sequences, activity, wait)
         going = going & ~(p_end(sequences) >= ENDS)
         if going.any():
-            activity, wait = imagine(sequences)
+            activity, draws = imagine(sequences)
     return path
+
+
+@cache
+def _deal(step: int) -> NDArray[np.int64]:
+    """The same for every row, so that a path does not depend on its batch."""
+    return np.random.default_rng(step).permutation(len(DRAWS))
 
 
 def _extend(sequences: Sequences, activity: NDArray[np.int64], wait: NDArray[np.float64]) -> Sequences:

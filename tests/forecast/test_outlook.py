@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import gamma
 
 from streamer.engine.core import EngineCore
 from streamer.engine.forecasts import NONE
@@ -111,8 +112,13 @@ def test_a_path_follows_the_process_and_stops_at_its_end():
             [scored.truth.activities[code] for code in path if code != NONE] for path in scored.answers.path
         ]
         assert names == [["B", "C", "D"], ["C", "D"], ["D"], []]
-        waits = scored.answers.path_wait[0, :3] / np.log(2)
-        assert waits == pytest.approx([HOUR, DAY, HOUR], rel=0.4)
+        assert scored.answers.path_wait[0, :2] / np.log(2) == pytest.approx([HOUR, DAY], rel=0.4)
+
+
+def test_a_long_path_does_not_run_early():
+    waits = answer(engine([KNOWS_WHEN], horizon=20)).path_wait[0]
+    assert waits.min() >= 0
+    assert waits.cumsum()[[4, 19]] == pytest.approx(gamma.median([5, 20], scale=HOUR), rel=0.12)
 
 
 def test_a_path_with_no_end_in_sight_is_as_long_as_the_horizon():
@@ -130,8 +136,9 @@ def test_each_step_of_a_path_is_the_forecast_had_the_steps_before_happened(blend
     answers = core.step(start, None).forecasts.answers
     path, waits, time = answers.path[-1], answers.path_wait[-1], start.time[-1]
     assert (path != NONE).all()
+    assert waits[0] == pytest.approx(answers.wait[-1, 1])
     for code, wait in zip(path, waits, strict=True):
-        assert (answers.next[-1, 0], answers.wait[-1, 1]) == (code, pytest.approx(wait, rel=0.05))
+        assert answers.next[-1, 0] == code
         time += int(wait * SECOND)
         answers = core.step(Events.of(start.case_id[:1], [core.vocabulary.names[code]], [time]), None)
         answers = answers.forecasts.answers
