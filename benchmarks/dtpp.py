@@ -1,40 +1,25 @@
-"""DTPP beside its paper, and on real process logs. Needs STREAMER_DATA.
+"""DTPP beside its paper and on real process logs, and `evaluate` on the largest log that it takes."""
 
-python -m benchmarks.dtpp [paper] [processes] [largest]
-"""
-
-import os
-import sys
 import tempfile
 import time
 from contextlib import redirect_stdout
-from pathlib import Path
+from io import StringIO
 
 import numpy as np
 import polars as pl
 
+from benchmarks.tables import evaluation_logs, parser_of, print_table, real_data
 from streamer.cli.main import main
 from streamer.events.batch import SECOND, Events
 from streamer.events.log import read_events
 from streamer.forecast import ngram
 from streamer.forecast.dtpp.training import Recipe, fit
 from streamer.text import HOUR
-from streamer.workflows.evaluation.paths import DELETION_COSTS
 from streamer.workflows.evaluation.scoring import score
 from streamer.workflows.evaluation.split import newest
 from streamer.workflows.evaluation.truth import Truth
 
 HORIZON = 20
-
-
-def row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def heading(*cells):
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
 
 
 def read_split(path, split):
@@ -57,40 +42,39 @@ def transport_distance(model, events):
     return score([model], events, asked, horizon=HORIZON).path_scores(HOUR)[0].mean()
 
 
-def paper(data):
-    heading("data", "time model", "error given the time", "live error", "RMSE", "distance", "training")
+def paper():
     for name, time_model in (("taxi", "auto"), ("taxi", "markov"), ("taobao", "auto")):
-        train, dev, test = (read_split(data / f"tpp/{name}.parquet", s) for s in ("train", "dev", "test"))
+        path = real_data() / "tpp" / f"{name}.parquet"
+        train, dev, test = (read_split(path, split) for split in ("train", "dev", "test"))
         model, took = timed(fit, train, Recipe(time_model), dev)
         live = score([model], test).summary()
-        errors = (f"{1 - right:.2%}" for right in (model.given_time(test).correct.mean(), live["accuracy"]))
-        # Taobao's test file holds no long waits, so only its activities are judged.
-        times = ("-", "-")
-        if name == "taxi":
-            times = f"{live['rmse'] / HOUR:.3f}", f"{transport_distance(model, test):.1f}"
-        row(name, model.time_model, *errors, *times, took)
-    print(
-        f"\nDistance: optimal transport over {HORIZON} events, averaged over costs {DELETION_COSTS.tolist()}."
-    )
+        judge_times = name != "taobao"  # its test file holds no long waits
+        yield {
+            "data": name,
+            "time model": model.time_model,
+            "error given the time": f"{1 - model.given_time(test).correct.mean():.2%}",
+            "live error": f"{1 - live['accuracy']:.2%}",
+            "RMSE": f"{live['rmse'] / HOUR:.3f}" if judge_times else "",
+            "transport distance": f"{transport_distance(model, test):.1f}" if judge_times else "",
+            "training": took,
+        }
 
 
-def processes(data):
-    heading("log", "n-gram", "DTPP", "accuracy given the time", "time model", "training")
+def processes():
     scores = []
-    for path in sorted(data.glob("eval/*.parquet")):
+    for path in evaluation_logs():
         events = read_events(path)
         test = newest(events)
         model, took = timed(fit, events[~test])
         summaries = [score([each], events, test).summary() for each in (ngram.fit(events[~test]), model)]
         scores.append([(each["accuracy"], each["nmae"]) for each in summaries])
-        given_time = model.given_time(events[test]).correct.mean()
-        row(path.stem, *pairs(scores[-1]), f"{given_time:.1%}", model.time_model, took)
-    row("mean", *pairs(np.mean(scores, 0)), "", "", "")
+        given_time = f"{model.given_time(events[test]).correct.mean():.1%}"
+        yield {"log": path.stem, **pairs(scores[-1]), "given the time": given_time, "training": took}
+    yield {"log": "mean", **pairs(np.mean(scores, 0)), "given the time": "", "training": ""}
 
 
-def largest(_data):
+def largest():
     """`evaluate --report` on a log past its sample size, with as many activities as it allows."""
-    heading("events", "activities", "evaluate --report")
     random, cases, length, activities = np.random.default_rng(0), 100_000, 20, 2000
     steps = random.integers(activities, size=(cases, 1)) + random.integers(1, 4, (cases, length)).cumsum(1)
     times = random.uniform(1e9, 1.1e9, (cases, 1)) + random.lognormal(8, 2, (cases, length)).cumsum(1)
@@ -98,19 +82,21 @@ def largest(_data):
     with tempfile.TemporaryDirectory() as folder:
         log, page = f"{folder}/log.parquet", f"{folder}/report.html"
         pl.DataFrame(columns | {"timestamp": times.ravel()}).write_parquet(log)
-        with redirect_stdout(None):
+        with redirect_stdout(StringIO()):
             status, took = timed(main, ["evaluate", log, "--report", page])
-    row(f"{cases * length:,}", f"{activities:,}", took if status == 0 else "failed")
+    yield {
+        "events": cases * length,
+        "activities": activities,
+        "evaluate --report": "failed" if status else took,
+    }
 
 
 def pairs(scores):
-    return [f"{accuracy:.1%} / {nmae:.3f}" for accuracy, nmae in scores]
+    texts = (f"{accuracy:.1%} / {nmae:.3f}" for accuracy, nmae in scores)
+    return dict(zip(("n-gram", "DTPP"), texts, strict=True))
 
 
 if __name__ == "__main__":
-    if not os.environ.get("STREAMER_DATA"):
-        print("Skipped: set STREAMER_DATA to the folder of real event logs.")
-        sys.exit()
-    tables = {"paper": paper, "processes": processes, "largest": largest}
-    for name in sys.argv[1:] or tables:
-        tables[name](Path(os.environ["STREAMER_DATA"]))
+    parts = {"paper": paper, "processes": processes, "largest": largest}
+    for part in parser_of(__doc__, parts).parse_args().parts:
+        print_table(part())

@@ -74,11 +74,13 @@ def test_scoring_a_model_on_its_training_data_is_pointed_out(tmp_path):
         assert ("its own training data" in page.read_text()) == (share > 0)
 
 
-def test_the_better_of_two_models_is_recommended(tmp_path):
+def test_the_better_of_two_models_is_recommended_but_not_on_training_data(tmp_path):
     shuffled = replace(EVENTS, activity=np.random.default_rng(0).permutation(EVENTS.activity))
     for name, events in (("bad", shuffled), ("good", EVENTS)):
         run("fit", write(events, tmp_path / "log.csv"), "--kind", "ngram", "--out", tmp_path / name)
-    text = run("evaluate", tmp_path / "log.csv", "--model", tmp_path / "bad", "--model", tmp_path / "good")
+    models = ["--model", tmp_path / "bad", "--model", tmp_path / "good"]
+    assert "Choose nothing" in run("evaluate", tmp_path / "log.csv", *models)
+    text = run("evaluate", write(order_to_cash(100, seed=7), tmp_path / "new.csv"), *models)
     assert text.endswith(f"--model {tmp_path / 'good'}\n") and "accuracy +" in text
 
 

@@ -70,6 +70,13 @@ def recommend(contest: Contest) -> Recommendation:
     ranking = _ranking(scored)
     best = _worth_fitting(scored, ranking) if contest.split else ranking[0]
     entrant = results[best].entrant
+    if any(each.entrant.share_seen >= SEEN_ENOUGH_TO_WARN for each in contest.results):
+        reason = (
+            "Training data favours the model that remembers most. Score on newer cases, or split this log:"
+        )
+        return Recommendation(
+            results[best], "Choose nothing by these scores.", [reason], ["streamer evaluate LOG"]
+        )
     headline, reasons = f"Use {entrant.label}.", []
     if best == DEFAULT:
         headline = "Use the default, FEP learning from the stream."

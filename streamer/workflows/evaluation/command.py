@@ -7,7 +7,7 @@ from streamer.engine.devices import choose_device
 from streamer.text import printable
 from streamer.workflows.evaluation import advice, report
 from streamer.workflows.evaluation.contest import Contest
-from streamer.workflows.evaluation.split import sample
+from streamer.workflows.evaluation.split import affordable, sample
 from streamer.workflows.evaluation.table import table
 from streamer.workflows.fit import read_usable
 from streamer.workflows.report_path import check_report
@@ -21,8 +21,7 @@ def evaluate(settings: EvaluateSettings) -> None:
     if settings.report:
         check_report(settings.report, settings.log)
     events = read_usable(settings.log, settings)
-    # A path costs several forecasts, so fewer events fit in the same time.
-    most = settings.max_events * 10 // max(settings.horizon, 10)
+    most = settings.max_events or affordable(events, settings.horizon)
     contest = Contest.run(sample(events, most, settings.seed), len(events), settings)
     for warning in advice.warnings(contest):
         log.warning("%s", warning)

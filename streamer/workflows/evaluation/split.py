@@ -26,6 +26,12 @@ def newest(events: Events) -> NDArray[np.bool_]:
     raise StreamerError("The log is too short to learn from one part and test on another. Give a longer one.")
 
 
+def affordable(events: Events, horizon: int) -> int:
+    """How many events can be scored in a few minutes. Activities and steps ahead each add to the cost."""
+    cost = (1 + len(set(events.activity.tolist())) / 120) * (1 + horizon)
+    return min(500_000, int(4_000_000 / cost))
+
+
 def sample(events: Events, most: int, seed: int) -> Events:
     """Whole cases, drawn at random, of `most` events in all. Only the last one drawn may be cut short."""
     if len(events) <= most:

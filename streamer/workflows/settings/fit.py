@@ -59,8 +59,8 @@ class EvaluateSettings(TrainingSettings, InputSettings):
     """Score the time until the case ends."""
     deadline: Duration | None = None
     """Score `p_late`, for a deadline this long after a case's first event."""
-    max_events: int = Field(500_000, ge=100)
-    """Of a longer log, a random sample of whole cases is used."""
+    max_events: int | None = Field(None, ge=100)
+    """Of a longer log, a random sample of cases is used. By default, as many as take a few minutes."""
 
     @model_validator(mode="after")
     def _one_deadline(self) -> "EvaluateSettings":
