@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from streamer.independence.change import Change, Level
+from streamer.independence.graph import Edge
 from streamer.independence.local import Dependence
 from streamer.text import format_duration
 
@@ -40,9 +41,16 @@ def mostly(lags: tuple[float, float]) -> str:
     )
 
 
-def effect_sentence(found: Dependence) -> str:
-    assert found.effect is not None and found.lags is not None
-    sources = " or ".join(f"'{name}'" for name in found.source)
+def effect_sentence(found: Dependence | Edge) -> str:
+    """What a dependence that has been found amounts to."""
+    assert found.effect is not None and found.effect_interval and found.lags
+    sources = " or ".join(
+        f"'{name}'" for name in ([found.source] if isinstance(found, Edge) else found.source)
+    )
+    if found.effect_interval[0] < 0 < found.effect_interval[1]:
+        return (
+            f"{sources} says something about when '{found.target}' comes, but nothing clear about how many."
+        )
     return f"Each {sources} is followed by {more(found.effect, found.target)}, {mostly(found.lags)}."
 
 

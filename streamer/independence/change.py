@@ -17,7 +17,7 @@ from streamer.events.batch import SECOND
 from streamer.independence.basis import LagAxis, Spline
 from streamer.independence.design import Design, Terms
 from streamer.independence.fit import Fit, fit
-from streamer.independence.histories import Histories
+from streamer.independence.histories import Floats, Histories
 from streamer.independence.kernel import GRID, Kernel, main_cells, placed
 from streamer.independence.screen import Suspicion
 from streamer.independence.trials import BANDS, LOWER, UPPER
@@ -180,18 +180,18 @@ class _ChangeModel:
         widths = np.diff(self.axis.edges)
         near_band = self.spline.table[:, : self.near[-1] + 1].sum(axis=1, keepdims=True) > 0.3
         cells = main_cells(self.axis, estimate, (after - before) * near_band, self.sign, 0.96)
-        levels = [
-            Level(
-                *map(float, estimate.of(widths[cells] @ curve[cells])), Kernel.of(self.axis, estimate, curve)
-            )
-            for curve in (before, after)
-        ]
+
+        def level(curve: Floats) -> Level:
+            value, error = estimate.of(widths[cells] @ curve[cells])
+            return Level(float(value), float(error), Kernel.of(self.axis, estimate, curve))
+
+        old, new = level(before), level(after)
         opposite = main_cells(self.axis, estimate, after - before, -self.sign, 0.96)
         back, error = estimate.of(widths[opposite] @ (after - before)[opposite])
-        moved = -self.sign * back > max(_CLEAR * error, abs(levels[1].value - levels[0].value) / 2)
+        moved = bool(-self.sign * back > max(_CLEAR * error, abs(new.value - old.value) / 2))
         lags = float(self.axis.edges[cells.start]), float(self.axis.edges[cells.stop])
         given_names = [self.names[code] for code in (self.target, *given)]
-        return Change(self.names[source], given_names[0], given_names, p_value, lags, *levels, bool(moved))
+        return Change(self.names[source], given_names[0], given_names, p_value, lags, old, new, moved)
 
     def _terms(self, steady: list[int], more: list[Terms], by_age: bool = True) -> Terms:
         baseline = self.design.background([], 1, by_age)

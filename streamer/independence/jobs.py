@@ -16,6 +16,7 @@ from streamer.independence.memory import Memory
 from streamer.independence.options import Rule
 from streamer.independence.screen import Suspicion
 
+_VIOLATION_P, _RECOVERY_P, _LEAST_EFFECT = 1e-5, 0.05, 0.02
 _QUICK_SEARCH = Search(level=0.001, max_given=2, max_nodes=14, order=1, most_hits=1000, most_pieces=6000)
 
 
@@ -41,7 +42,7 @@ Task = Suspicion | RuleCheck | GraphUpdate
 class Result:
     task: Task
     alerts: tuple[Alert, ...] = ()  # what would be said, if it has not been said yet
-    p_value: float | None = None
+    holds: bool = False  # whether a rule was seen to hold
     graph: Graph | None = None
 
 
@@ -80,6 +81,12 @@ class Job:
         names = [rule.source, rule.target, *rule.given]
         relevant = self.histories.only([self.histories.code(name) for name in names])
         found = local_test(relevant, [rule.source], rule.target, rule.given, most_pieces=12_000, since=since)
-        if found.p_value is None:
+        if found.p_value is None or found.effect is None or not found.effect_interval:
             return Result(task)
-        return Result(task, (rule_alert(found, task.start, task.clock),), found.p_value)
+        # Activities that merely keep the same office hours are dependent too, with no net effect.
+        matters = abs(found.effect) >= _LEAST_EFFECT and np.prod(found.effect_interval) > 0
+        violated = found.p_value < _VIOLATION_P and matters
+        alerts = (rule_alert(found, task.start, task.clock),) if violated else ()
+        return Result(
+            task, alerts, holds=found.p_value > _RECOVERY_P or abs(found.effect) < _LEAST_EFFECT / 2
+        )

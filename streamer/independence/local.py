@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,8 @@ class Dependence:
     target: str
     given: list[str]
     order: int
+    source_events: int
+    target_events: int
     support: float | None = None
     p_value: float | None = None
     reason: str | None = None
@@ -52,8 +55,6 @@ class Dependence:
     effect_interval: tuple[float, float] | None = None
     lags: tuple[float, float] | None = None
     kernels: dict[str, Kernel] = field(default_factory=dict)
-    source_events: int = 0
-    target_events: int = 0
 
     def verdict(self, level: float = 0.05) -> str:
         if self.p_value is None:
@@ -85,39 +86,31 @@ def local_test(
     sources, conditions = ([histories.code(name) for name in names] for names in (source, given))
     histories = histories.sample(MOST_EVENTS)
     at_risk = histories.where(histories.time >= since)
-    counts, lags = at_risk.counts(), Lags(histories, conditions[0])
-    result = Dependence(source, target, given, order, support)
-    result = replace(
-        result, source_events=int(counts[sources].sum()), target_events=int(counts[conditions[0]])
-    )
-    if min(result.source_events, result.target_events) < LEAST_EVENTS:
+    source_events, target_events = (int(at_risk.counts()[codes].sum()) for codes in (sources, conditions[:1]))
+    result = Dependence(source, target, given, order, source_events, target_events, support)
+    if min(source_events, target_events) < LEAST_EVENTS:
         return replace(result, reason=f"the source and the target each need {LEAST_EVENTS} events")
-    if not len(lags.lags):
+    if not len((lags := Lags(histories, conditions[0])).lags):
         return replace(result, reason="the target never follows another event of its case")
 
     axis = lags.axis(sources + conditions, support)
-    splines = lags.splines(axis, conditions, background_size(result.target_events))
-    splines |= lags.splines(axis, sources, source_size(min(result.source_events, result.target_events)))
-    pair_splines = lags.splines(axis, conditions, PAIR_SIZE) if order == 2 else {}
-    design = Design(histories, conditions[0], axis, splines, pair_splines, most_pieces, since)
-    result, by_age = replace(result, support=axis.support), histories.opener() not in sources
+    expand = partial(Design, histories, conditions[0], axis, most_pieces=most_pieces, since=since)
+    splines = lags.splines(axis, conditions, background_size(target_events))
+    splines |= lags.splines(axis, sources, source_size(min(source_events, target_events)))
+    design = expand(splines, lags.splines(axis, conditions, PAIR_SIZE) if order == 2 else {})
     if design.response.hits.sum() < LEAST_EVENTS:
         return replace(result, reason=f"fewer than {LEAST_EVENTS} target events follow another of their case")
-    null = fit(design.background(conditions, order, by_age), design.response)
+    null = fit(design.background(conditions, order, histories.opener() not in sources), design.response)
     if not (tested := kernel_test(design, null, sources)).degrees:
-        return replace(
-            result, reason="the source is too seldom seen apart from the given, or near the target"
-        )
-    full = _with_sources(null, design, sources)
+        return replace(result, reason="the source is too seldom near the target, or apart from the given")
+
+    designs = [design]
     if tested.statistic > _STRONG:  # the evidence may bear a sharper kernel than the test needed
-        sharp_splines = splines | lags.splines(axis, sources, _SHARP_SIZE)
-        sharp = Design(histories, conditions[0], axis, sharp_splines, {}, most_pieces, since)
-        sharper = _with_sources(null, sharp, sources)
-        if sharper.log_likelihood() - full.log_likelihood() > _PRICE * (len(sharper.terms) - len(full.terms)):
-            design, full = sharp, sharper
-    effect = effect_of(design, full, len(null.terms), sources, at_risk)
+        designs.append(expand(splines | lags.splines(axis, sources, _SHARP_SIZE), {}))
+    effect = effect_of(*_best_fit(designs, null, sources), len(null.terms), sources, at_risk)
     return replace(
         result,
+        support=axis.support,
         p_value=tested.p_value,
         statistic=tested.statistic,
         degrees_of_freedom=tested.degrees,
@@ -128,8 +121,14 @@ def local_test(
     )
 
 
-def _with_sources(null: Fit, design: Design, sources: Sequence[int]) -> Fit:
-    return fit(Terms.join([null.terms, *(design.kernels[code] for code in sources)]), null.response, null)
+def _best_fit(designs: Sequence[Design], null: Fit, sources: Sequence[int]) -> tuple[Design, Fit]:
+    """The null model with the sources' kernels added, from the design whose kernels are worth their size."""
+    fits = [
+        fit(Terms.join([null.terms, *(design.kernels[code] for code in sources)]), null.response, null)
+        for design in designs
+    ]
+    best = int(np.argmax([full.log_likelihood() - _PRICE * len(full.terms) for full in fits]))
+    return designs[best], fits[best]
 
 
 def check_roles(source: Sequence[str], given: Sequence[str]) -> None:

@@ -19,7 +19,6 @@ from streamer.independence.options import MonitorOptions
 from streamer.independence.screen import Screen, Suspicion
 from streamer.independence.state import Header, Ledger, Watch, pack, unpack
 
-VIOLATION_P, RECOVERY_P = 1e-5, 0.05
 # However restless the process, the work stays in proportion to the stream: a price in events, and a reserve.
 _COMPARISON_PRICE, _COMPARISON_RESERVE = 250, 100_000
 _TEST_PRICE, _TEST_RESERVE = 10_000, 140_000
@@ -190,10 +189,9 @@ class Monitor:
         """A rule is reported once, and again only after it has been seen to hold."""
         self._ledger.checks.remove(task)
         watch = next(watch for watch in self._ledger.watches if watch.rule == task.rule)
-        was_violated = watch.violated
-        if result.p_value is not None:
-            watch.violated = result.p_value < (RECOVERY_P if was_violated else VIOLATION_P)
-        return list(result.alerts) if watch.violated and not was_violated else []
+        alerts = [] if watch.violated else list(result.alerts)
+        watch.violated = bool(result.alerts) or (watch.violated and not result.holds)
+        return alerts
 
     def _graph_updates(self) -> Iterator[GraphUpdate]:
         ledger = self._ledger

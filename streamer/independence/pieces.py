@@ -73,7 +73,7 @@ def cut_pieces(
     goes_on = np.diff(spell, append=-1) == 0
     gap = np.where(goes_on, np.diff(time, append=0.0), stops[spell] - time)
 
-    steps = np.arange(int(axis.warp(gap.max()) / axis.step) + 3) * axis.step
+    steps = np.arange(int(axis.warp(gap.max()) / axis.step) + 3, dtype=np.float64) * axis.step
     cuts, middles = axis.unwarp(steps), axis.unwarp(steps + axis.step / 2)
     counts = np.searchsorted(cuts, gap)
     owner = np.repeat(np.arange(len(anchors)), counts)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from markupsafe import Markup
 
-from streamer.independence.alerts import more, mostly
+from streamer.independence.alerts import effect_sentence, mostly
 from streamer.independence.graph import Edge, Graph
 from streamer.text import DAY, HOUR, MINUTE, format_duration
 from streamer.web import network
@@ -34,7 +34,7 @@ def graph_page(graph: Graph, log_name: str) -> str:
         drawn=len(drawn),
         drawing=network.network_chart(arrows, list(graph.nodes)),
         kernels=[kernel_chart(edge) for edge in graph.edges],
-        more=more,
+        effect_sentence=effect_sentence,
         mostly=mostly,
         format_p=format_p,
     )

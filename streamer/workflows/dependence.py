@@ -27,7 +27,7 @@ from streamer.workflows.settings.dependence import GraphSettings, IndependenceSe
 
 logger = logging.getLogger(__name__)
 Names = str | Sequence[str]
-_AS_READ = pl.Schema({"case_id": pl.String, "activity": pl.String, "timestamp": pl.Datetime("us", "UTC")})
+_AS_READ = pl.Schema({"case_id": pl.String(), "activity": pl.String(), "timestamp": pl.Datetime("us", "UTC")})
 
 
 def local_independence(
@@ -130,7 +130,7 @@ def _test_lines(found: Dependence, level: float) -> Iterator[str]:
     if found.p_value is None:
         yield f"No test was made: {found.reason}."
     else:
-        assert found.effect_interval and found.support
+        assert found.effect is not None and found.effect_interval and found.support
         if found.p_value < level:
             yield effect_sentence(found)
         yield ""

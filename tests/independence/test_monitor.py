@@ -200,6 +200,13 @@ def test_a_rule_is_violated_once_and_only_by_what_the_given_do_not_explain():
     parse_output(json.dumps(alert, allow_nan=False))
 
 
+def test_shared_office_hours_violate_no_rule():
+    rules = (Rule("Change price", "Reject"), Rule("Change price", "Approve", ("Submit", "Check credit")))
+    monitor = Monitor(MonitorOptions(rules))
+    assert run(ORDERS, monitor) == []
+    assert monitor.status().tests > 10
+
+
 def test_the_status_holds_a_graph_that_outlives_a_restart():
     first, second = Monitor(MonitorOptions(graph=True)), Monitor()
     run(ORDERS[:2500], first)
