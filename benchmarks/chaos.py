@@ -1,6 +1,6 @@
 """Replicas of `streamer serve` under seeded faults, and a subscriber that checks what comes out.
 
-python -m benchmarks.chaos [--client librdkafka] [--events N] [--faults N] [--seed N] [--broken]
+python -m benchmarks.chaos [--client librdkafka] [--events N] [--faults N] [--seed N] [--light] [--broken]
 """
 
 from __future__ import annotations
@@ -239,6 +239,7 @@ def main() -> None:
     parser.add_argument("--faults", type=int, default=len(Trial.faults))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--rekey", action="store_true")
+    parser.add_argument("--light", action="store_true", help="roll between two n-grams, not FEP and one")
     parser.add_argument("--broken", action="store_true", help="break the commit; the check must then fail")
     given = parser.parse_args()
     faults = [FAULTS[number % len(FAULTS)] for number in range(given.faults)]
@@ -248,7 +249,9 @@ def main() -> None:
     folder, started = Path(tempfile.mkdtemp(prefix="streamer-chaos-")), time.monotonic()
     print(f"The replicas' logs are in {folder}", file=sys.stderr)
     with Broker(quick=False) as broker:
-        audit = run(broker, trial, [[], ngram_flags(folder, 0)], folder)
+        audit = run(
+            broker, trial, [ngram_flags(folder, 1) if given.light else [], ngram_flags(folder, 0)], folder
+        )
     facts = {
         "client": trial.client,
         "records": len(audit.records),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import ssl
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -103,28 +104,36 @@ def _tls(connection: Connection) -> ssl.SSLContext:
     return context
 
 
-class _LastCause(logging.Handler):
+class _Causes(logging.Handler):
     """kafka-python reports a wrong password or certificate as a timeout, and only logs the cause."""
 
-    cause: BaseException | None = None
+    def __init__(self, client: KafkaNetClient) -> None:
+        super().__init__()
+        self.first: Exception | None = None
+        self.refused: Exception | None = None
+        self._client, self._thread = client, threading.get_ident()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.cause = next((arg for arg in record.args or () if isinstance(arg, Exception)), self.cause)
+        for cause in record.args or ():
+            if isinstance(cause, Exception) and record.thread == self._thread:
+                self.first = self.first or cause
+                if isinstance(cause, _REFUSALS) or "certificate" in str(cause).lower():
+                    self.refused = cause
+                    self._client._manager.close()  # rather than try the password again
 
 
 def _bootstrapped(**config: Any) -> KafkaNetClient:
     """Connect before the consumer starts its thread, which a failure would otherwise leave behind."""
     client = KafkaNetClient(**config)
-    watcher = _LastCause()
+    watcher = _Causes(client)
     _manager_log.addHandler(watcher)
     try:
         client._manager.bootstrap(config["bootstrap_timeout_ms"])
     except errors.KafkaError as error:
         client.close()
-        cause = watcher.cause or error
-        if isinstance(cause, _REFUSALS) or "certificate" in str(cause).lower():
-            raise refusal(cause) from None
-        raise Interrupted(f"no broker answers: {cause}") from None
+        if watcher.refused:
+            raise refusal(watcher.refused) from None
+        raise Interrupted(f"no broker answers: {watcher.first or error}") from None
     finally:
         _manager_log.removeHandler(watcher)
     return client

@@ -30,10 +30,10 @@ class PythonAdmin:
         self._connection = connection
         self._admin = build(KafkaAdminClient, connection, {})
         self._offset_readers: dict[str, KafkaConsumer] = {}  # the admin client cannot ask for stable offsets
-        self._lock = Lock()
+        self._lock = Lock()  # a connection that is busy or still opening would count as a broker that is down
 
     def topic(self, name: str) -> Topic | None:
-        with translated():
+        with self._lock, translated():
             [found] = self._admin.describe_topics([name])
             error = errors.for_code(found["error_code"])
             if error is errors.UnknownTopicOrPartitionError:
@@ -43,22 +43,22 @@ class PythonAdmin:
         return Topic(len(found["partitions"]), str(found.get("topic_id") or "").replace("-", ""))
 
     def topic_config(self, name: str) -> dict[str, str]:
-        with translated():
+        with self._lock, translated():
             described = self._admin.describe_configs([ConfigResource("topic", name)], config_filter="all")
         return {key: entry["value"] for key, entry in described["topic"][name].items()}
 
     def create_topic(self, name: str, partitions: int, config: Mapping[str, str]) -> None:
-        with translated(), suppress(errors.TopicAlreadyExistsError):
+        with self._lock, translated(), suppress(errors.TopicAlreadyExistsError):
             self._admin.create_topics({name: {"num_partitions": partitions, "configs": config}})
 
     def delete_topic(self, name: str) -> None:
-        with translated():
+        with self._lock, translated():
             self._admin.delete_topics([name])
 
     def edges(self, topic: str, partitions: Collection[int], edge: Edge) -> dict[int, int]:
         spec = OffsetSpec.EARLIEST if edge == "start" else OffsetSpec.LATEST
         isolation = "read_committed" if edge == "stable" else "read_uncommitted"
-        with translated():
+        with self._lock, translated():
             asked = {TopicPartition(topic, number): spec for number in partitions}
             found = self._admin.list_partition_offsets(asked, isolation)
         return {place.partition: entry.offset for place, entry in found.items()}
@@ -73,11 +73,11 @@ class PythonAdmin:
         return {place.partition: Offset(entry.offset, entry.metadata or "") for place, entry in found.items()}
 
     def members(self, group: str) -> int:
-        with translated():
+        with self._lock, translated():
             return len(self._admin.describe_groups([group])[group]["members"])
 
     def delete_group(self, group: str) -> None:
-        with translated():
+        with self._lock, translated():
             outcome = self._admin.delete_groups([group])[group]
             if outcome not in ("OK", errors.GroupIdNotFoundError.__name__):
                 raise getattr(errors, outcome)(group)
