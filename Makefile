@@ -19,7 +19,7 @@ test: lint ## run the linter, the type checker and every test
 lint: .venv/.installed-dev ## run only the linter and the type checker
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
 kafka: install ## run a throw-away Apache Kafka on 127.0.0.1:9092, or PORT=

@@ -13,7 +13,7 @@ from streamer.text import DAY, HOUR, MINUTE
 from streamer.workflows.settings.base import Flag, Settings
 
 _METAVARS: dict[Any, str] = {dict: "KEY=VALUE", int: "N", float: "X", Path: "PATH"}
-_UNITS = {
+_UNITS: dict[str, dict[str, float]] = {
     "DURATION": {"d": DAY, "h": HOUR, "m": MINUTE, "s": 1},
     "SIZE": {"GiB": 1 << 30, "MiB": 1 << 20, "KiB": 1 << 10},
 }

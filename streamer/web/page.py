@@ -1,5 +1,6 @@
 """HTML from the templates beside this file. Every value is escaped, and a page loads nothing."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jinja2
@@ -13,11 +14,17 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters |= {
-    "duration": lambda seconds: "n/a" if seconds is None else format_duration(seconds),
-    "percent": lambda share, digits=1: "n/a" if share is None else f"{share:.{digits}%}",
-    "number": lambda number, digits=0: "n/a" if number is None else f"{number:,.{digits}f}",
-}
+
+
+def _or_missing(show: Callable[..., str]) -> Callable[..., str]:
+    return lambda value, *options: "n/a" if value is None else show(value, *options)
+
+
+_templates.filters.update(
+    duration=_or_missing(format_duration),
+    percent=_or_missing(lambda share, digits=1: f"{share:.{digits}%}"),
+    number=_or_missing(lambda number, digits=0: f"{number:,.{digits}f}"),
+)
 
 
 def render(template: str, **values: Any) -> str:
