@@ -8,16 +8,15 @@ missing is trained, and saved there.
 
 from __future__ import annotations
 
-import argparse
-import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from benchmarks.tables import evaluation_logs, parser_of, print_table
 from streamer.engine.core import EngineCore
 from streamer.engine.options import EngineOptions
 from streamer.events.batch import Events
@@ -135,13 +134,13 @@ def seconds(model: Model, events: Events, horizon: int) -> float:
     return time.process_time() - start
 
 
-def show(title: str, rows: Iterable[tuple[str, Row]]) -> None:
-    table = dict(rows)
-    columns = list(next(iter(table.values())))
-    table["mean"] = {column: float(np.mean([row[column] for row in table.values()])) for column in columns}
-    print(f"\n## {title}\n\n| log | {' | '.join(columns)} |\n|---|{'---|' * len(columns)}")
-    for name, row in table.items():
-        print(f"| {name} | {' | '.join(f'{value:.3f}' for value in row.values())} |", flush=True)
+def show(title: str, logs: list[Log], measure: Callable[[Log], Row]) -> None:
+    table = {log.name: measure(log) for log in logs}
+    table["mean"] = {
+        name: float(np.mean([row[name] for row in table.values()])) for name in table[logs[0].name]
+    }
+    print(f"## {title}\n")
+    print_table({"log": log} | {name: f"{x:.3f}" for name, x in row.items()} for log, row in table.items())
 
 
 PARTS = {
@@ -153,18 +152,12 @@ PARTS = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser = parser_of(__doc__, PARTS)
     parser.add_argument("--dtpp", type=Path, metavar="FOLDER")
     arguments = parser.parse_args()
-    if "STREAMER_DATA" not in os.environ:
-        print("Skipped: set STREAMER_DATA to the folder of real event logs.")
-        return
-    paths = sorted(Path(os.environ["STREAMER_DATA"]).glob("eval/*.parquet"))
-    logs = [Log(path, arguments.dtpp) for path in paths]
-    for part in arguments.parts or PARTS:
-        title, measure = PARTS[part]
-        show(title, ((log.name, measure(log)) for log in logs))
+    logs = [Log(path, arguments.dtpp) for path in evaluation_logs()]
+    for title, measure in arguments.parts:
+        show(title, logs, measure)
 
 
 if __name__ == "__main__":

@@ -40,18 +40,19 @@ class Ledger:
         self._random = np.random.default_rng(0)
         self._share, self._seen, self._due, self._now = 1.0, 0, 32, NO_TIME
 
-    def enter(self, sequences: Sequences) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Settle earlier entries and make new ones. Gives the rows that were entered and their entries."""
+    def enter(
+        self, sequences: Sequences, fair: NDArray[np.bool_]
+    ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Settle earlier entries and enter some of the `fair` rows. Gives those rows and their entries."""
         if (missing := int(sequences.case.max()) + 1 - len(self._entry_of_case)) > 0:
             self._entry_of_case = np.pad(self._entry_of_case, (0, missing + len(self._entry_of_case) // 4))
-        rows = sequences.rows
-        chosen = self._random.random(len(rows)) < self._share
+        chosen = fair & (self._random.random(len(fair)) < self._share)
         first = int(self._counts[0])
         runs = sequences.offsets, sequences.asked, sequences.case, sequences.fresh
         _enter(
             self._ring, self._entry_of_case, self._counts, *runs, sequences.activity, sequences.time, chosen
         )
-        self._seen += len(rows)
+        self._seen += int(np.count_nonzero(fair))
         self._now = int(sequences.time.max())
         return chosen.nonzero()[0], np.arange(first, self._counts[0]) % SIZE
 

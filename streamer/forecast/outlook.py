@@ -69,6 +69,7 @@ class Outlook:
         self._tunings: dict[str, Tuning] = {}
         self._learner = EndingsLearner(runtime.vocabulary, remaining)
         fitted = [model.endings for model in models if isinstance(model, WithEndings)]
+        self._fitted_on = [(endings.last_start, endings.until) for endings in fitted]
         self._learner.inherit(max(fitted, key=lambda endings: endings.ended, default=Endings()))
 
     @property
@@ -132,12 +133,11 @@ class Outlook:
             self._blend.start_from(tuning.weights)
             if tuning.correction:
                 self._calibration.start_from(tuning.correction)
-        endings = Endings.from_bytes(snapshot.endings)
-        self._learner.inherit(endings if endings.chance else self._learner.endings, snapshot.forgotten_until)
+        self._learner.inherit(Endings.from_bytes(snapshot.endings), snapshot.forgotten_until)
 
     def _tune(self, view: View) -> None:
         blending = len(view.parts) > 1
-        rows, entries = self._ledger.enter(view.sequences)
+        rows, entries = self._ledger.enter(view.sequences, self._unseen(view.sequences))
         if len(rows):
             self._calibration.note(view.blended, view.p_end, rows, entries)
             if blending:
@@ -146,6 +146,15 @@ class Outlook:
             weight = self._calibration.fit(outcomes)
             if blending:
                 self._blend.fit(outcomes, weight)
+
+    def _unseen(self, sequences: Sequences) -> NDArray[np.bool_]:
+        """The rows that no model can have been fitted on. A model does too well on its own history."""
+        unseen = np.ones(len(sequences.rows), bool)
+        for last_start, until in self._fitted_on:
+            unseen &= np.repeat(sequences.started > last_start, sequences.asked) | (
+                sequences.time[sequences.rows] > until
+            )
+        return unseen
 
     def _time_left(
         self,

@@ -59,6 +59,14 @@ def test_weights_move_back_when_the_other_model_becomes_the_better():
     assert engine([KNOWS_WHAT, KNOWS_WHEN], events).outlook.weights.activity[1] > 0.9
 
 
+def test_a_model_s_own_history_does_not_tune_it():
+    history, later = walks(LOOP, 100, days=50), walks(LOOP, 100, days=50, seed=1)
+    core = engine([*fitted(["ngram"], history), KNOWS_WHEN], history)
+    assert core.outlook.weights.activity == [0.5, 0.5]
+    list(run_through(core, replace(later, time=later.time + 60 * DAY * SECOND)))
+    assert core.outlook.weights.activity[0] > 0.9
+
+
 def test_a_frozen_blend_is_even():
     answers = answer(engine([KNOWS_WHAT, KNOWS_WHEN], walks(LOOP, 100, days=100), frozen=True))
     assert answers.chance[0, :2] == pytest.approx([0.505, 0.495])

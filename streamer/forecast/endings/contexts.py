@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamer.compiled import compiled
+from streamer.events.values import hash_ids
 from streamer.forecast.sequences import Sequences
 from streamer.forecast.vocabulary import Vocabulary
 
@@ -27,8 +27,7 @@ class History:
     def traits(self, sequences: Sequences) -> NDArray[np.uint64]:
         """For each asked event: its activity, the two before, and the set of those in its run so far."""
         if new := self._vocabulary.names[len(self._hashes) :]:
-            checksums = np.array([zlib.crc32(ascii(name).encode()) + 1 for name in new], np.uint64)
-            self._hashes = np.append(self._hashes, checksums * checksums * _MIX)
+            self._hashes = np.append(self._hashes, hash_ids(new))
         traits = np.zeros((len(sequences.rows), 4), np.uint64)
         seen_in = np.full(len(self._hashes), -1)  # the last run that held each activity
         _describe(sequences.offsets, sequences.asked, sequences.activity, self._hashes, seen_in, traits)

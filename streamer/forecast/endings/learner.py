@@ -25,11 +25,14 @@ class EndingsLearner:
         self._random = np.random.default_rng(0)
         self._events, self._due, self._share = 0, SHORTEST_PAUSE, 1.0
         self._retired: list[Cases] = []
-        self.inherit(Endings())
+        self.endings = Endings()
+        self.inherit(self.endings)
 
     def inherit(self, endings: Endings, forgotten_until: int = NO_TIME) -> None:
-        """Use `endings` until the stream has shown about as much."""
-        self.endings, self._inherited = endings, endings.chance is not None
+        """Use `endings`, unless they rest on less than those held, until the stream shows as much."""
+        if endings.chance and endings.ended >= min(self.endings.ended, ENOUGH_ENDS):
+            self.endings = endings
+        self._inherited = self.endings.chance is not None
         self.forgotten_until = self._since = forgotten_until
         self._retired = []
 

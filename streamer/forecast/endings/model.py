@@ -34,6 +34,8 @@ class Endings:
     remaining: Remaining | None = None
     ended: float = 0.0  # how many of the sample's cases had ended
     duration: float = 0.0  # seconds within which nine in ten of those had
+    last_start: float = -np.inf  # when the sample's newest case began, in microseconds
+    until: float = -np.inf  # when the sample was taken
 
     @classmethod
     def fit(
@@ -45,15 +47,16 @@ class Endings:
         traits = History(vocabulary).traits(cases.sequences.windows())
         weight = _recency(cases)
         chance, ended = fit_chance(cases, traits, weight)
+        span = float(cases.sequences.started.max()), float(cases.now)
         if np.count_nonzero(ended > 0.5) < SILENT_ENDS and np.all(cases.closed == Kind.EVENT):
-            return cls(chance if seen else None)
+            return cls(chance if seen else None, None, 0.0, 0.0, *span)
         over = ended > 0.5
         duration = np.quantile((cases.last_time - cases.sequences.started)[over], 0.9) / SECOND
         rest = fit_remaining(cases, traits, weight, _presumed(cases, ended, duration)) if remaining else None
-        return cls(chance, rest, float(ended.sum()), float(duration))
+        return cls(chance, rest, float(ended.sum()), float(duration), *span)
 
     def to_bytes(self) -> bytes:
-        arrays = {"summary": np.array([FORMAT, self.ended, self.duration])}
+        arrays = {"summary": np.array([FORMAT, self.ended, self.duration, self.last_start, self.until])}
         return safetensors.numpy.save(
             arrays | _flatten("chance", self.chance) | _flatten("rest", self.remaining)
         )
@@ -63,10 +66,8 @@ class Endings:
         arrays = safetensors.numpy.load(content)
         if arrays["summary"][0] > FORMAT:
             raise StreamerError("The model's endings come from a newer streamer. Upgrade streamer.")
-        _, ended, duration = arrays["summary"]
-        return cls(
-            _rebuild("chance", EndChance, arrays), _rebuild("rest", Remaining, arrays), ended, duration
-        )
+        summary = arrays["summary"][1:].tolist()
+        return cls(_rebuild("chance", EndChance, arrays), _rebuild("rest", Remaining, arrays), *summary)
 
 
 @dataclass(frozen=True)
