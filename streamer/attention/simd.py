@@ -121,6 +121,7 @@ def _power_of_two(builder: Any, whole: Any) -> Any:
 _operator(operator.add, "fadd")
 _operator(operator.sub, "fsub")
 _operator(operator.mul, "fmul")
+_operator(operator.truediv, "fdiv")
 larger, smaller = _choose(">"), _choose("<")
 magnitude = _unary(lambda builder, a: _call(builder, f"llvm.fabs.v{LANES}f32", _FLOATS, a))
 total = _unary(lambda builder, a: _fold(builder, a, builder.fadd), types.float32)
@@ -141,6 +142,12 @@ def _exp(x: Any) -> Any:
     series = (spread(1.3333558e-3) * part + spread(9.6181291e-3)) * part + spread(5.5504109e-2)
     series = (series * part + spread(2.4022651e-1)) * part + spread(6.9314718e-1)
     return (series * part + spread(1)) * _two_to_the(whole)
+
+
+@inlined
+def sigmoid(x: Any) -> Any:
+    rising = _exp(smaller(x, spread(0)))
+    return rising / (rising + _exp(spread(0) - larger(x, spread(0))))
 
 
 @inlined

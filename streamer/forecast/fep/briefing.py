@@ -30,6 +30,8 @@ class Told(NamedTuple):
     visits: Tensor  # [queries, 2, A]
     echo: Tensor  # [queries] the activity that followed last time, or -1
     own_waits: Tensor  # [queries, 2, BINS]: the latest gap, and the one that followed last time
+    habit_next: Tensor  # [queries, A] shares
+    habit_waits: Tensor  # [queries, BINS] shares
     relevance: Tensor  # [shelves, DISTANCES, STATISTICS]
     situation: Tensor  # [shelves, SITUATION]
     successors: Tensor  # [shelves, 2, A] shares, lately and in the long run
@@ -64,11 +66,13 @@ class Briefing:
         overall = np.vstack(
             [_shares(tallies[[COUNT, RECENT]]), (tallies[REPEATS] + 0.5) / (tallies[COUNT] + 1)]
         )
+        points = traits.points
         arrays: list[NDArray[Any]] = [
             shelf_of,
             visits(sequences.offsets, sequences.activity, events, context.activities),
             traits.values[:, Trait.ECHO].astype(np.int64),
             _own_waits(traits),
+            *context.habits.forecast(sequences.activity[events], points, context.activities),
             np.stack([shelf.relevance for shelf in shelves]),
             np.array([_situation(shelf, context, frozen) for shelf in shelves], np.float32),
             successors,
@@ -77,7 +81,7 @@ class Briefing:
             overall.astype(np.float32),
             _shares(context.wait_counts),
         ]
-        return cls(list(members), shelves, list(members.values()), shelf_of, traits.points, arrays)
+        return cls(list(members), shelves, list(members.values()), shelf_of, points, arrays)
 
     def told(self, device: torch.device) -> Told:
         return Told(*(upload(array, device) for array in self.arrays))

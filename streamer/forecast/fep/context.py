@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamer.attention.match import Points
 from streamer.compiled import compiled
 from streamer.events.batch import SECOND
 from streamer.forecast import waits
+from streamer.forecast.fep.habits import ROWS, Habits
 from streamer.forecast.fep.shelf import Shelf
 from streamer.forecast.fep.traits import describe
 from streamer.forecast.fep.transitions import TRANSITION, Transitions
@@ -63,8 +65,11 @@ def groups(codes: NDArray[np.int32]) -> Iterator[tuple[int, NDArray[np.int64]]]:
 class Context:
     """A query attends to the shelf of its own latest activity, so its cost never grows with the stream."""
 
-    def __init__(self, shelf_limit: int = SHELF_LIMIT, total_limit: int = TOTAL_LIMIT) -> None:
-        self._limits = shelf_limit, total_limit
+    def __init__(
+        self, shelf_limit: int = SHELF_LIMIT, total_limit: int = TOTAL_LIMIT, habit_rows: int = ROWS
+    ) -> None:
+        self._limits = shelf_limit, total_limit, habit_rows
+        self.habits = Habits(habit_rows)
         self.shelf_limit, self._total_limit = shelf_limit, total_limit
         self.shelves: defaultdict[int, Shelf] = defaultdict(Shelf)
         self.tallies = np.zeros((3, 1))  # COUNT, RECENT and REPEATS of each activity as a successor
@@ -103,11 +108,26 @@ class Context:
                 touched.add(code)
         if len(lesson.activity):
             self._tally(lesson)
+            facts = lesson.transitions.facts
+            order = np.argsort(facts["time"] + facts["wait"], kind="stable")
+            order = order if only is None else order[np.isin(lesson.activity[order], only)]
+            if len(order):
+                self.habits.learn(
+                    lesson.activity[order], lesson.transitions.points.take(order), facts.take(order)
+                )
         self._settle([self.shelves[code] for code in touched if self.shelves[code].due])
 
     def settle(self) -> None:
         """Put everything that has been learned on the shelves."""
         self._settle(list(self.shelves.values()))
+
+    def rehearse(self) -> None:
+        """Form the habits afresh from the shelves alone, as after loading a snapshot."""
+        self.habits = Habits(self._limits[2])
+        for code, shelf in self.shelves.items():
+            if len(order := np.argsort(shelf.facts["serial"])):
+                points = Points(shelf.keys.coordinates.T, shelf.keys.sets.T).take(order)
+                self.habits.learn(np.full(len(order), code, np.int32), points, shelf.facts.take(order))
 
     def _settle(self, shelves: list[Shelf]) -> None:
         for shelf in shelves:

@@ -9,6 +9,8 @@ from streamer.attention.match import BIN_HEADS, LABEL_HEADS
 from streamer.forecast.fep.briefing import Told
 from streamer.forecast.waits import BINS
 
+NEXT_VIEWS, WAIT_VIEWS = LABEL_HEADS + 1, BIN_HEADS + 1  # the attention heads, and then the habits
+
 
 class ActivityHead(nn.Module):
     """Mixes the heads' averages with plain frequencies, then corrects each likely activity.
@@ -17,8 +19,8 @@ class ActivityHead(nn.Module):
     multiply, where a mixture can only average.
     """
 
-    SOURCES = LABEL_HEADS + 5
-    CLUES = SOURCES + LABEL_HEADS + 8
+    SOURCES = NEXT_VIEWS + 5
+    CLUES = SOURCES + NEXT_VIEWS + 8
 
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
@@ -29,10 +31,10 @@ class ActivityHead(nn.Module):
             nn.ReLU(True), nn.Linear(hidden, hidden), nn.ReLU(True), nn.Linear(hidden, 1)
         )
         with torch.no_grad():
-            self.plan.bias[LABEL_HEADS : self.SOURCES] = -3
+            self.plan.bias[NEXT_VIEWS : self.SOURCES] = -3
 
     def forward(self, state: Tensor, shares: Tensor, told: Told) -> Tensor:
-        """[queries, width] and [queries, LABEL_HEADS, A] to probabilities [queries, A]."""
+        """[queries, width] and [queries, NEXT_VIEWS, A] to probabilities [queries, A]."""
         gate, outlook, unlisted = self.plan(state).split(self.sizes, 1)
         rows, overall = len(state), told.overall
         in_case = told.visits[:, :1] * (overall[0] > 0)
@@ -56,7 +58,7 @@ class ActivityHead(nn.Module):
             seen * repeats,
             listed == told.echo[:, None],
         ]
-        clues = torch.cat([(picked + 1e-4).log() / 4 + 1, picked[:, :LABEL_HEADS], torch.stack(facts, 1)], 1)
+        clues = torch.cat([(picked + 1e-4).log() / 4 + 1, picked[:, :NEXT_VIEWS], torch.stack(facts, 1)], 1)
         correction = self.judge(self.read(clues.transpose(1, 2)) + outlook[:, None])[..., 0] - unlisted
         corrected = mixed * torch.ones_like(mixed).scatter(1, listed, correction.clamp(-15, 15).exp())
         return corrected / corrected.sum(1, keepdim=True)
@@ -65,27 +67,27 @@ class ActivityHead(nn.Module):
 class WaitHead(nn.Module):
     """Mixes histograms of the wait at three degrees of blur, then lets each head sharpen the result."""
 
-    SOURCES = BIN_HEADS + 4
+    SOURCES = WAIT_VIEWS + 4
     BLURS = (0.3, 1.0, 4.0)
     blur: Tensor
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.sizes = [len(self.BLURS) * self.SOURCES, BIN_HEADS + 1, 1]
+        self.sizes = [len(self.BLURS) * self.SOURCES, WAIT_VIEWS + 1, 1]
         self.plan = nn.Linear(width, sum(self.sizes))
         self.register_buffer("blur", torch.stack([_blur(width) for width in self.BLURS]), persistent=False)
         with torch.no_grad():
             self.plan.weight *= 0.1
-            self.plan.bias[: self.sizes[0]].view(-1, self.SOURCES)[:, BIN_HEADS:] = -2
+            self.plan.bias[: self.sizes[0]].view(-1, self.SOURCES)[:, WAIT_VIEWS:] = -2
 
     def forward(self, state: Tensor, shares: Tensor, told: Told) -> Tensor:
-        """[queries, width] and [queries, BIN_HEADS, BINS] to probabilities [queries, BINS]."""
+        """[queries, width] and [queries, WAIT_VIEWS, BINS] to probabilities [queries, BINS]."""
         gate, powers, tie = self.plan(state).split(self.sizes, 1)
         shelf = told.shelf_waits.index_select(0, told.shelf)[:, None]
         sources = torch.cat([shares, shelf, told.overall_waits.expand_as(shelf), told.own_waits], 1)
         by_blur = gate.softmax(1).unflatten(1, (-1, self.SOURCES)) @ sources
         mixed = by_blur.flatten(1) @ self.blur.flatten(0, 1) + 1e-5 * told.overall_waits
-        opinions = (sources[:, : BIN_HEADS + 1] @ self.blur[1] + 3e-3).log()
+        opinions = (sources[:, : WAIT_VIEWS + 1] @ self.blur[1] + 3e-3).log()
         tilt = (powers[:, :, None] * opinions).sum(1) + functional.pad(tie, (0, BINS - 1))
         return ((mixed + 1e-12).log() + tilt).softmax(1)
 

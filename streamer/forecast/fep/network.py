@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from streamer.attention.cache import CacheShape
-from streamer.attention.match import HEADS, LABEL_HEADS, Attended
+from streamer.attention.match import HEADS, Attended
 from streamer.attention.protocol import Attention
 from streamer.forecast.fep.briefing import SITUATION, Told
 from streamer.forecast.fep.encoder import Encoder
-from streamer.forecast.fep.heads import ActivityHead, WaitHead
+from streamer.forecast.fep.heads import NEXT_VIEWS, WAIT_VIEWS, ActivityHead, WaitHead
 from streamer.forecast.fep.relevance import STATISTICS
 from streamer.forecast.fep.shelf import STANDING
 from streamer.forecast.fep.traits import DISTANCES, Trait
@@ -64,7 +64,7 @@ class FepNetwork(nn.Module):
         self.emphasis = nn.Linear(width, HEADS * DISTANCES)
         self.query = nn.Linear(width, HEADS * (KEY_WIDTH + STANDING))
 
-        self.findings = nn.Linear(width + 3 * HEADS, width)
+        self.findings = nn.Linear(width + 2 * HEADS + NEXT_VIEWS + WAIT_VIEWS, width)
         self.activity = ActivityHead(width, config.judge_width)
         self.wait = WaitHead(width)
         with torch.no_grad():
@@ -99,9 +99,10 @@ class FepNetwork(nn.Module):
 
     def answer(self, state: Tensor, attended: Attended, told: Told) -> tuple[Tensor, Tensor]:
         """Probabilities of the next activity [queries, A] and of the wait's bin [queries, BINS]."""
-        purity = torch.cat([shares.square().sum(2) for shares in attended[:2]], 1)
-        purity = torch.cat([purity[:, :LABEL_HEADS], purity[:, LABEL_HEADS:].add(1e-2).log() / 2], 1)
+        labels = torch.cat([attended.labels, told.habit_next[:, None]], 1)
+        bins = torch.cat([attended.bins, told.habit_waits[:, None]], 1)
+        purity = torch.cat([labels.square().sum(2), bins.square().sum(2).add(1e-2).log() / 2], 1)
         total, effective = attended.evidence.unbind(1)
         found = torch.cat([state, (total / 8).tanh() * 2, effective.clamp(max=7) / 3, purity], 1)
         state = functional.silu(self.findings(found))
-        return self.activity(state, attended.labels, told), self.wait(state, attended.bins, told)
+        return self.activity(state, labels, told), self.wait(state, bins, told)

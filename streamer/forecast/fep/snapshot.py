@@ -100,6 +100,7 @@ def unpack(
             setattr(shelf.cohorts, name, stored[f"cohort_{name}"][slice(*cohorts)].copy())
         if rows[1] > rows[0]:
             shelf.shelve(transitions.take(np.arange(*rows)), context.now, context.shelf_limit)
+    context.rehearse()
     return context
 
 

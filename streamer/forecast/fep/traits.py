@@ -71,6 +71,21 @@ PERIODS = np.array([_PERIOD.get(trait, 1e12) / reach for trait, reach in _COMPAR
 COORDINATES = len(_COMPARED)
 DISTANCES = COORDINATES + SETS
 
+# The traits that `Habits` reads, each with the width of its classes. It also pairs the second with the next two.
+_CUES = [
+    (Trait.CASE, np.inf),  # one class for all
+    (Trait.PREVIOUS, 1),
+    (Trait.GAP, 3),
+    (Trait.OCCURRENCES, 0.5),
+    *((trait, 1) for trait in Trait if Trait.PREVIOUS < trait < Trait.CASE),
+    *((Trait.GAP, 1.5), (Trait.AGE, 1), (Trait.AGE, 3)),
+    *((trait, 3) for trait in (Trait.EARLIER_GAP, Trait.SINCE_SAME, Trait.ECHO_GAP)),
+    *((Trait.POSITION, 0.3), (Trait.STREAK, 0.35)),
+    *((Trait.HOUR, 2), (Trait.HOUR, 6), (Trait.HOUR_OF_WEEK, 24), (Trait.HOUR_OF_WEEK, 8)),
+]
+CUE_AXES = np.array([_COLUMNS.tolist().index(trait) for trait, _ in _CUES])
+CUE_SCALES = _REACH[CUE_AXES] / np.array([width for _, width in _CUES], np.float32)
+
 
 @dataclass(frozen=True)
 class Traits:

@@ -28,7 +28,7 @@ _VALIDATION_EPISODES = 120
 @dataclass(frozen=True)
 class Recipe:
     design: str = "match"
-    steps: int = 15_000
+    steps: int = 14_000
     episodes_per_step: int = 4  # in each process
     learning_rate: float = 2e-3
     seed: int = 0

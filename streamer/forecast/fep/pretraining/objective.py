@@ -81,11 +81,13 @@ def _paper(network: PaperNetwork, episode: Episode) -> Outcome:
 
 def _match(network: FepNetwork, episode: Episode) -> Outcome:
     sequences, queries, device = episode.sequences, episode.queries, network.scales.device
-    context = Context()
+    context = Context(habit_rows=1 << 15)  # an episode has few cues
     lesson = Lesson.of(
         sequences, episode.events, episode.observed, no_keys(len(episode.observed)), episode.observed - 1
     )
     context.learn(lesson, only=np.unique(sequences.activity[queries]))
+    if episode.frozen:
+        context.rehearse()
     briefing = Briefing.of(context, sequences, queries, episode.frozen)
     told = briefing.told(device)
     keyed = [shelf.source[: len(shelf)].astype(np.int64) for shelf in briefing.shelves]
