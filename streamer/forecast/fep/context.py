@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.attention.match import Points
 from streamer.compiled import compiled
 from streamer.events.batch import SECOND
 from streamer.forecast import waits
@@ -91,8 +90,8 @@ class Context:
         if activities > self.activities:
             self.tallies = np.pad(self.tallies, ((0, 0), (0, activities - self.activities)))
 
-    def learn(self, lesson: Lesson, only: NDArray[np.int32] | None = None) -> None:
-        """With `only`, the shelves of other activities are left as they are."""
+    def learn(self, lesson: Lesson, live: bool = True, only: NDArray[np.int32] | None = None) -> None:
+        """`live` is false for a stored history. With `only`, other activities are merely tallied."""
         if not len(lesson.event_time):
             return
         # A high rank, not the maximum: one event from the far future must not age everything else.
@@ -108,26 +107,12 @@ class Context:
                 touched.add(code)
         if len(lesson.activity):
             self._tally(lesson)
-            facts = lesson.transitions.facts
-            order = np.argsort(facts["time"] + facts["wait"], kind="stable")
-            order = order if only is None else order[np.isin(lesson.activity[order], only)]
-            if len(order):
-                self.habits.learn(
-                    lesson.activity[order], lesson.transitions.points.take(order), facts.take(order)
-                )
+            self._form_habits(lesson, live, only)
         self._settle([self.shelves[code] for code in touched if self.shelves[code].due])
 
     def settle(self) -> None:
         """Put everything that has been learned on the shelves."""
         self._settle(list(self.shelves.values()))
-
-    def rehearse(self) -> None:
-        """Form the habits afresh from the shelves alone, as after loading a snapshot."""
-        self.habits = Habits(self._limits[2])
-        for code, shelf in self.shelves.items():
-            if len(order := np.argsort(shelf.facts["serial"])):
-                points = Points(shelf.keys.coordinates.T, shelf.keys.sets.T).take(order)
-                self.habits.learn(np.full(len(order), code, np.int32), points, shelf.facts.take(order))
 
     def _settle(self, shelves: list[Shelf]) -> None:
         for shelf in shelves:
@@ -136,6 +121,16 @@ class Context:
         if shelves and self.shelf_limit > 1 and sum(map(len, self.shelves.values())) > self._total_limit:
             self.shelf_limit = self.shelf_limit * 3 // 4
             self.settle()
+
+    def _form_habits(self, lesson: Lesson, live: bool, only: NDArray[np.int32] | None) -> None:
+        facts = lesson.transitions.facts
+        # A history's last transitions to finish are its slowest, so it is taken case by case instead.
+        order = np.argsort(facts["time"] + facts["wait"], kind="stable") if live else np.arange(len(facts))
+        order = order if only is None else order[np.isin(lesson.activity[order], only)]
+        if len(order):
+            self.habits.learn(
+                lesson.activity[order], lesson.transitions.points.take(order), facts.take(order)
+            )
 
     def _tally(self, lesson: Lesson) -> None:
         facts = lesson.transitions.facts

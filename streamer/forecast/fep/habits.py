@@ -1,7 +1,7 @@
-"""A linear model of the outcome, fitted to the stream as it passes, that the network consults as one more head.
+"""A linear model of the outcome, fitted to the stream as it passes. The network takes it as one more head.
 
-Attention weighs all likenesses at once, over one shelf. This adds up the effect of each trait on its own, over
-every transition so far, and so finds effects that are sharp or that a shelf is too small to show.
+Attention weighs all likenesses at once, over one shelf. This adds up the effect of each trait on its own,
+over every transition so far, and so finds effects that are sharp or that a shelf is too small to show.
 """
 
 from typing import Any
@@ -17,8 +17,8 @@ from streamer.forecast import waits
 from streamer.forecast.fep.cohorts import band_of
 from streamer.forecast.fep.traits import CUE_AXES, CUE_SCALES
 
-ROWS = 1 << 17  # of hashed cues
-# A row holds logits for an activity's successors, sharing 16 slots, and for the wait ending by each of 32 bands.
+ROWS, _STORED_ROWS = 1 << 17, 1 << 14  # of hashed cues
+# A row holds logits for the successors, which share 16 slots, and for the wait ending by each of 32 bands.
 _SLOTS, _BANDS = LANES, 2 * LANES
 _WIDTH = _SLOTS + _BANDS
 _RATE, _LEAST_SQUARES, _MOST_SQUARES = 0.08, 1.0, 400.0  # AdaGrad's, with a floor so that it never stops
@@ -30,9 +30,9 @@ _STEPS = np.vstack([np.eye(_SLOTS, _WIDTH), np.triu(np.ones((_BANDS, _WIDTH)), _
 class Habits:
     def __init__(self, rows: int = ROWS) -> None:
         self._weights, self._squares = np.zeros((rows, _WIDTH), np.float32), np.zeros((rows, 2), np.float32)
-        self._counts = np.zeros((0, 0), np.float32)  # [activity, successor]
+        self._counts = np.zeros((0, 0))  # [activity, successor]
         self._slot = np.zeros((0, 0), np.int8)
-        self._totals = np.zeros((0, _WIDTH), np.float32)  # [activity, slots and then bands]
+        self._totals = np.zeros((0, _WIDTH))  # [activity, slots and then bands]
 
     def widen(self, activities: int) -> None:
         if (more := activities - len(self._counts)) > 0:
@@ -57,19 +57,49 @@ class Habits:
         by_successor = np.take_along_axis(chances[:, :_SLOTS] / np.maximum(totals, 1), slot, 1)
         ended_by = np.maximum.accumulate(chances[:, _SLOTS:], 1) * (totals[:, :1] > 0)
         by_bin = np.diff(ended_by, prepend=np.float32(0)) @ _SPLIT.astype(np.float32)
-        return [by_successor * self._counts[activity, :activities], by_bin]
+        return [(by_successor * self._counts[activity, :activities]).astype(np.float32), by_bin]
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """What a snapshot keeps: the counts, and the rows that have learned most."""
+        learned = self._squares.sum(1)
+        rows = np.flatnonzero(learned)
+        rows = rows[np.argsort(-learned[rows], kind="stable")[:_STORED_ROWS]]
+        pairs = np.nonzero(self._counts)
+        return {
+            "rows": rows.astype(np.int32),
+            "weights": self._weights[rows].astype(np.float16),
+            "squares": self._squares[rows],
+            "pairs": np.array(pairs),
+            "counts": self._counts[pairs],
+            "slots": self._slot[pairs],
+            "totals": self._totals[: pairs[0].max(initial=-1) + 1],
+        }
+
+    def load(self, arrays: dict[str, NDArray[Any]]) -> None:
+        self.widen(arrays["pairs"].max(initial=0) + 1)
+        rows, pairs = arrays["rows"], tuple(arrays["pairs"])
+        self._weights[rows], self._squares[rows] = arrays["weights"], arrays["squares"]
+        self._counts[pairs], self._slot[pairs] = arrays["counts"], arrays["slots"]
+        self._totals[: len(arrays["totals"])] = arrays["totals"]
 
     def _pass(
         self, activity: NDArray[np.int32], points: Points, outcomes: NDArray[np.int64]
     ) -> NDArray[np.float32]:
-        """Weights only correct the activity's own frequencies, so few transitions already give a fair answer."""
+        """Weights only correct the activity's own frequencies, so a few transitions give a fair answer."""
         codes, which = np.unique(activity, return_inverse=True)
         totals = self._totals[codes]
         by_then = totals[:, _SLOTS:].cumsum(1)
         odds = np.hstack([totals[:, :_SLOTS] + 1e-6, (by_then + 0.02) / (by_then[:, -1:] - by_then + 0.02)])
         cues = np.floor(points.coordinates.take(CUE_AXES, 1) * CUE_SCALES).astype(np.int64)
         return _pass(
-            activity, cues, points.sets, np.log(odds)[which], outcomes, self._weights, self._squares, _STEPS
+            activity,
+            cues,
+            points.sets,
+            np.log(odds).astype(np.float32)[which],
+            outcomes,
+            self._weights,
+            self._squares,
+            _STEPS,
         )
 
 

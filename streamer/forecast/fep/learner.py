@@ -75,6 +75,7 @@ class ContextLearner(CachedForecaster):
         return snapshot.pack(self.context, self._naming.own.names) if self.context.support else b""
 
     def restore(self, stored: bytes) -> None:
+        self.cache.clear()  # its keys were encoded under the old numbering
         empty = self.context.emptied()
         self.context = snapshot.unpack(stored, empty, self._naming.adopt, self.keys_of) if stored else empty
 

@@ -58,7 +58,9 @@ class FepModel:
         for chosen in np.array_split(np.arange(len(runs)), 1 + len(events) // _EVENTS_AT_ONCE):
             part = runs.take(chosen)
             histories = snapshot.histories_of(part, part.observed - 1)
-            context.learn(Lesson.of(part, part.rows, part.observed, no_keys(len(histories)), histories))
+            context.learn(
+                Lesson.of(part, part.rows, part.observed, no_keys(len(histories)), histories), live=False
+            )
         context.settle()
         files = {
             WEIGHTS_FILE: self.folder.files[WEIGHTS_FILE],

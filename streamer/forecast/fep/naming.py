@@ -19,10 +19,10 @@ class Naming:
         self._shared, self._frozen = shared, frozen
         self._own_codes = np.empty(0, np.int32)
 
-    def adopt(self, names: list[str]) -> NDArray[np.int32]:
+    def adopt(self, names: list[str]) -> None:
+        """Change to a snapshot's numbering."""
         self._shared.encode([name for name in names if name != UNKNOWN])
-        self._own_codes = np.empty(0, np.int32)
-        return self.own.encode(names)
+        self.own, self._own_codes = Vocabulary(names), np.empty(0, np.int32)
 
     def to_own(self, shared_codes: NDArray[np.int32]) -> NDArray[np.int32]:
         if len(self._own_codes) < len(self._shared):

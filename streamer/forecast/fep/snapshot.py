@@ -1,4 +1,4 @@
-"""A context as bytes: raw histories, outcomes and counts under activity names, so any weights can read it."""
+"""A context as bytes: raw histories, outcomes, counts and habits. Any pretrained weights can read it."""
 
 import json
 from collections.abc import Callable
@@ -73,6 +73,7 @@ def pack(context: Context, names: list[str]) -> bytes:
         "event_activity": runs.activity,
         "event_time": runs.time,
         "transition_event": events,
+        **{f"habit_{name}": array for name, array in context.habits.arrays().items()},
         **{f"transition_{field}": facts[field] for field in ("wait", "next", "serial")},
     }
     return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
@@ -81,26 +82,27 @@ def pack(context: Context, names: list[str]) -> bytes:
 def unpack(
     snapshot: bytes,
     context: Context,
-    code: Callable[[list[str]], NDArray[np.int32]],
+    adopt: Callable[[list[str]], object],
     keys_of: Callable[[Sequences], NDArray[np.float32]],
 ) -> Context:
-    """Fill an empty context. `code` numbers the activities, and `keys_of` encodes every asked event."""
+    """Fill an empty context. `adopt` is told the name of each code, and `keys_of` encodes every event."""
     stored = _read(snapshot)
-    codes = code(json.loads(stored["names"].tobytes()))
-    context.widen(codes.max() + 1)
-    context.tallies[:, codes] = stored["tallies"]
+    adopt(json.loads(stored["names"].tobytes()))
+    context.tallies = stored["tallies"].copy()
     context.wait_counts, context.now = stored["wait_counts"].copy(), float(stored["now"][0])
-    transitions = _transitions(stored, codes, keys_of)
+    transitions = _transitions(stored, keys_of)
     activity, sizes, offered, knots = stored["shelves"].T
     places = zip(pairwise(offsets_of(sizes)), pairwise(offsets_of(knots)), strict=True)
-    for own, count, (rows, cohorts) in zip(codes[activity].tolist(), offered.tolist(), places, strict=True):
+    for own, count, (rows, cohorts) in zip(activity.tolist(), offered.tolist(), places, strict=True):
         shelf = context.shelves[own]
         shelf.offered = count
         for name in _COHORT_FIELDS:
             setattr(shelf.cohorts, name, stored[f"cohort_{name}"][slice(*cohorts)].copy())
         if rows[1] > rows[0]:
             shelf.shelve(transitions.take(np.arange(*rows)), context.now, context.shelf_limit)
-    context.rehearse()
+    context.habits.load(
+        {name.removeprefix("habit_"): array for name, array in stored.items() if "habit_" in name}
+    )
     return context
 
 
@@ -119,14 +121,14 @@ def _read(snapshot: bytes) -> dict[str, NDArray]:
 
 
 def _transitions(
-    stored: dict[str, NDArray], codes: NDArray[np.int32], keys_of: Callable[[Sequences], NDArray[np.float32]]
+    stored: dict[str, NDArray], keys_of: Callable[[Sequences], NDArray[np.float32]]
 ) -> Transitions:
-    events, activity = stored["transition_event"], codes[stored["event_activity"]]
+    events, activity = stored["transition_event"], stored["event_activity"]
     runs = _runs(
         stored["run_length"], activity, stored["event_time"], stored["run_skipped"], stored["run_started"]
     )
     facts = np.empty(len(events), TRANSITION)
-    facts["time"], facts["next"] = runs.time[events] / SECOND, codes[stored["transition_next"]]
+    facts["time"], facts["next"] = runs.time[events] / SECOND, stored["transition_next"]
     facts["wait"], facts["serial"] = stored["transition_wait"], stored["transition_serial"]
     points = describe(runs, runs.rows).points.take(events)
     return Transitions(facts, points, keys_of(runs)[events], histories_of(runs, events))

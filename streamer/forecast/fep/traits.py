@@ -71,7 +71,7 @@ PERIODS = np.array([_PERIOD.get(trait, 1e12) / reach for trait, reach in _COMPAR
 COORDINATES = len(_COMPARED)
 DISTANCES = COORDINATES + SETS
 
-# The traits that `Habits` reads, each with the width of its classes. It also pairs the second with the next two.
+# The traits that `Habits` reads, with the width of their classes. It also pairs the second with the next two.
 _CUES = [
     (Trait.CASE, np.inf),  # one class for all
     (Trait.PREVIOUS, 1),

@@ -72,17 +72,15 @@ def test_kaplan_meier_leaves_out_the_cases_that_never_go_on():
     assert chances[band_of(waits.bin_of(100.0))] == chances.sum() == pytest.approx(0.25, abs=0.02)
 
 
-def test_a_snapshot_restores_every_transition_under_other_codes():
+def test_a_snapshot_restores_every_transition():
     slow = np.random.default_rng(0).random(600) < 0.5
     context, names = Context(shelf_limit=100), ["start", "quick", "slow"]
     shelf = stream(context, np.where(slow, SLOW, QUICK), np.where(slow, 50, 1))
-    codes = Vocabulary(["other", *names[::-1]])
-    restored = snapshot.unpack(
-        snapshot.pack(context, names), Context(), codes.encode, lambda runs: no_keys(len(runs.time))
-    )
-    twin = restored.shelves[codes.codes["start"]]
-    assert [codes.names[code] for code in twin.facts["next"]] == [names[code] for code in shelf.facts["next"]]
-    assert twin.facts[["time", "wait", "serial"]].tolist() == shelf.facts[["time", "wait", "serial"]].tolist()
+    adopted, stored = [], snapshot.pack(context, names)
+    restored = snapshot.unpack(stored, Context(), adopted.extend, lambda runs: no_keys(len(runs.time)))
+    twin = restored.shelves[START]
+    assert adopted == names
+    assert twin.facts.tolist() == shelf.facts.tolist()
     np.testing.assert_array_equal(twin.cohorts.followed, shelf.cohorts.followed)
     assert restored.support == context.support
 
@@ -120,3 +118,16 @@ def test_traits_say_what_their_names_do(history):
         for other in range(event):
             same = activity[max(other - 2, 0) : other].tolist() == past[-3:-1]
             assert (traits.values[other, Trait.PREVIOUS_2] == values[Trait.PREVIOUS_2]) == same
+
+
+def test_habits_find_a_sharp_effect_of_the_hour_on_both_outcomes():
+    began = np.random.default_rng(0).integers(0, 100 * 86_400, 4000)
+    night = began // 3600 % 24 < 6
+    times = np.column_stack([began, began + np.where(night, 50_000, 60)]).ravel() * SECOND
+    activity = np.column_stack([np.full(4000, START), np.where(night, SLOW, QUICK)]).ravel()
+    cases, context = Sequences.of_cases(np.arange(0, 8001, 2), activity, times), Context()
+    taught, asked = cases.observed[:3000], cases.observed[3000:] - 1
+    context.learn(Lesson.of(cases, taught - 1, taught, no_keys(3000), taught))
+    next, wait = context.habits.forecast(cases.activity[asked], describe(cases, asked).points, 3)
+    np.testing.assert_allclose(next[:, SLOW], night[3000:], atol=0.2)
+    np.testing.assert_allclose(wait[:, waits.bin_of(1000.0) :].sum(1), night[3000:], atol=0.2)

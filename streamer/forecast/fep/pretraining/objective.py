@@ -85,9 +85,7 @@ def _match(network: FepNetwork, episode: Episode) -> Outcome:
     lesson = Lesson.of(
         sequences, episode.events, episode.observed, no_keys(len(episode.observed)), episode.observed - 1
     )
-    context.learn(lesson, only=np.unique(sequences.activity[queries]))
-    if episode.frozen:
-        context.rehearse()
+    context.learn(lesson, not episode.frozen, only=np.unique(sequences.activity[queries]))
     briefing = Briefing.of(context, sequences, queries, episode.frozen)
     told = briefing.told(device)
     keyed = [shelf.source[: len(shelf)].astype(np.int64) for shelf in briefing.shelves]
