@@ -239,7 +239,7 @@ def main() -> None:
     parser.add_argument("--faults", type=int, default=len(Trial.faults))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--rekey", action="store_true")
-    parser.add_argument("--light", action="store_true", help="roll between two n-grams, not FEP and one")
+    parser.add_argument("--light", action="store_true", help="n-grams in place of FEP, and a lighter JVM")
     parser.add_argument("--broken", action="store_true", help="break the commit; the check must then fail")
     given = parser.parse_args()
     faults = [FAULTS[number % len(FAULTS)] for number in range(given.faults)]
@@ -248,7 +248,7 @@ def main() -> None:
     trial = Trial(given.client, given.events, tuple(faults), given.seed, given.broken, flags)
     folder, started = Path(tempfile.mkdtemp(prefix="streamer-chaos-")), time.monotonic()
     print(f"The replicas' logs are in {folder}", file=sys.stderr)
-    with Broker(quick=False) as broker:
+    with Broker(quick=given.light) as broker:
         audit = run(
             broker, trial, [ngram_flags(folder, 1) if given.light else [], ngram_flags(folder, 0)], folder
         )

@@ -123,8 +123,10 @@ class PythonMember:
         proof = self._consumer.group_metadata()
         if proof.generation_id < 0:  # the broker would take this for a commit from outside the group
             self._ticket = None
-        elif proof.state == MemberState.STABLE:  # until then the old ticket stands, and may still be valid
-            self._ticket = Ticket(frozenset(place.partition for place in self._consumer.assignment()), proof)
+        elif proof.state == MemberState.STABLE:
+            self._ticket = Ticket(frozenset(place.partition for place in consumer.assignment()), proof)
+        elif self._ticket and self._ticket.proof.generation_id != proof.generation_id:
+            self._ticket = None  # early in a rebalance the old ticket is still valid; now it is not
         return self._ticket
 
     def commit(self, offsets: Mapping[int, Offset], ticket: Ticket) -> None:
