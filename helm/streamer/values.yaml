@@ -48,7 +48,7 @@ forecaster:
   replicas: 2  # more than the input's partitions would stand idle
   threads: 1
   cacheMiB: 256
-  maxCases: 1000000  # for each replica; the memory request follows it
+  maxCases: 2000000  # for each replica; the memory request follows it
   resources: {}  # laid over those worked out from the three values above
   gpu:
     enabled: false

@@ -30,6 +30,7 @@ HEALTHY = {
     "monitor_events_total": "0+60000x200",
     "rekey_lag": "0x200",
     "expired_offsets_total": "0x200",
+    'evicted_cases_total reason="closed"': "0+50x200",
 }
 STOPPED = {'commits_total role="forecast"': "0+600x190 114000x9"}
 FIRES = [
@@ -47,6 +48,7 @@ FIRES = [
     ("StreamerMonitorStale", {"monitor_age_seconds": "0x160 0+60x39"}),
     ("StreamerMonitorStale", {"monitor_lag": "0x180 900000x19"}),
     ("StreamerInputExpired", {"expired_offsets_total": "0x195 1x4"}),
+    ("StreamerCaseLimitReached", {'evicted_cases_total reason="max_cases"': "0x195 9x4"}),
 ]
 QUIET = {
     "healthy": {},

@@ -95,3 +95,10 @@ groups:
         annotations:
           summary: Kafka deleted input before it was read.
           runbook: docs/runbook.md#streamerinputexpired
+
+      - alert: StreamerCaseLimitReached
+        expr: increase(streamer_evicted_cases_total{job="streamer",reason="max_cases"}[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is forgetting cases to stay within --max-cases."
+          runbook: docs/runbook.md#streamercaselimitreached

@@ -1,6 +1,6 @@
 {{/* A forecaster's resources. docs/sizing.md explains the memory. CPU has no limit: throttling adds latency. */}}
 {{- define "streamer.resources" -}}
-{{- $runtime := ternary 3072 1024 .gpu.enabled }}
+{{- $runtime := ternary 3072 1280 .gpu.enabled }}
 {{- $cache := ternary 0 (int .cacheMiB) .gpu.enabled }}
 {{- $memory := printf "%dMi" (add $runtime $cache (div (mul (int .maxCases) 1024) 1000000)) }}
 {{- $resources := dict "requests" (dict "cpu" .threads "memory" $memory) "limits" (dict "memory" $memory) }}
