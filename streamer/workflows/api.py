@@ -48,14 +48,20 @@ class Engine:
     ('Pay', 3600.0)
     """
 
-    def __init__(self, *models: ModelOrFolder | list[ModelOrFolder], **options: Any) -> None:
-        given = [*models, options.pop("model", [])]
+    def __init__(self, *models: ModelOrFolder | list[ModelOrFolder] | None, **options: Any) -> None:
+        given: list[Any] = [*models, options.pop("model", [])]
         try:
             settings = PipelineSettings(**options)
         except ValidationError as error:
             problems = (": ".join(map(str, (*each["loc"][:1], each["msg"]))) for each in error.errors())
             raise StreamerError("; ".join(problems).replace("Value error, ", "")) from None
         listed = [model for each in given for model in (each if isinstance(each, list | tuple) else [each])]
+        listed = [model for model in listed if model is not None]
+        for model in listed:
+            if not (isinstance(model, str | Path) or hasattr(model, "start")):
+                raise StreamerError(
+                    f"A model is a folder or what load_model gives, not {type(model).__name__}."
+                )
         self._core = EngineCore(load_models(listed), settings.engine_options(durable=False, scoring=False))
         self._monitor = None if settings.no_alerts else Monitor(settings.monitor_options())
         self._input = settings.input_options()

@@ -46,7 +46,9 @@ def test_one_bad_event_stops_the_call_unless_bad_ones_are_to_be_skipped():
     assert [refusal[:2] for refusal in lenient.rejected] == [(1, "bad_time")]
 
 
-@pytest.mark.parametrize(("options", "named"), [({"horizon": -1}, "horizon"), ({"horizn": 1}, "horizn")])
+@pytest.mark.parametrize(
+    ("options", "named"), [({"horizon": -1}, "horizon"), ({"horizn": 1}, "horizn"), ({"model": 5}, "not int")]
+)
 def test_a_wrong_option_is_named(options, named):
     with pytest.raises(streamer.StreamerError, match=named):
         streamer.Engine(Echo(), **options)
