@@ -21,6 +21,7 @@ from streamer.forecast.sequences import Sequences
 SHORTLIST = 12
 SITUATION = 5 + PERSISTENCE
 _EMPTY = Shelf()
+_MOST_TRUST, _HALF_TRUSTED_AFTER = 0.7, 300
 
 
 class Told(NamedTuple):
@@ -50,6 +51,7 @@ class Briefing:
     members: list[NDArray[np.int64]]  # each shelf's queries
     shelf_of: NDArray[np.int64]
     points: Points
+    habits: list[NDArray[np.float32]]  # their forecasts of the activity and the wait
     arrays: list[NDArray[Any]]  # the fields of Told
 
     @classmethod
@@ -67,12 +69,13 @@ class Briefing:
             [_shares(tallies[[COUNT, RECENT]]), (tallies[REPEATS] + 0.5) / (tallies[COUNT] + 1)]
         )
         points = traits.points
+        habits = context.habits.forecast(sequences.activity[events], points, context.activities)
         arrays: list[NDArray[Any]] = [
             shelf_of,
             visits(sequences.offsets, sequences.activity, events, context.activities),
             traits.values[:, Trait.ECHO].astype(np.int64),
             _own_waits(traits),
-            *context.habits.forecast(sequences.activity[events], points, context.activities),
+            *habits,
             np.stack([shelf.relevance for shelf in shelves]),
             np.array([_situation(shelf, context, frozen) for shelf in shelves], np.float32),
             successors,
@@ -81,7 +84,16 @@ class Briefing:
             overall.astype(np.float32),
             _shares(context.wait_counts),
         ]
-        return cls(list(members), shelves, list(members.values()), shelf_of, points, arrays)
+        return cls(list(members), shelves, list(members.values()), shelf_of, points, habits, arrays)
+
+    def with_habits(self, *answers: NDArray[np.float32]) -> list[NDArray[np.float32]]:
+        """The network's answers, drawn towards the habits' as those see more.
+
+        Episodes are short, so pretraining cannot show the network how good habits become on a long stream.
+        """
+        offered = np.array([shelf.offered for shelf in self.shelves], np.float32)[self.shelf_of, None]
+        trust = _MOST_TRUST * offered / (offered + _HALF_TRUSTED_AFTER)
+        return [answer + trust * (habit - answer) for answer, habit in zip(answers, self.habits, strict=True)]
 
     def told(self, device: torch.device) -> Told:
         return Told(*(upload(array, device) for array in self.arrays))

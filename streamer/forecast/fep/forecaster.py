@@ -55,11 +55,12 @@ class FepForecaster(ContextLearner):
         for chosen in map(np.sort, np.array_split(by_activity, 1 + rows * activities // cells)):
             hidden = (encoded if len(chosen) == rows else encoded[chosen])[:, :-KEY_WIDTH]
             briefing = Briefing.of(self.context, sequences, sequences.rows[chosen], self._frozen)
-            chances, histogram = (
+            answers = (
                 self._on_gpu(self._resident, hidden, briefing)
                 if self._resident
                 else self._on_cpu(hidden, briefing)
             )
+            chances, histogram = briefing.with_habits(*answers)
             shapes = np.stack([shelf.wait_shape for shelf in briefing.shelves])
             whole.chances[chosen] = chances
             whole.wait[chosen], whole.mean_wait[chosen] = waits.summarise(

@@ -73,6 +73,8 @@ def _draw(log: Sequences, random: np.random.Generator) -> Episode | None:
         # Mostly while cases still arrive, as on a live topic; sometimes as the last ones drain.
         arrived = np.searchsorted(runs.time[order], began[-1]) if len(runs) > 40 else len(order)
         reach = arrived if random.random() < 0.85 else random.integers(arrived, len(order) + 1)
+        if random.random() < 0.5:  # at an export's end only quick transitions have their outcome
+            reach = int(reach * random.uniform(0.5, 0.9))
         ahead = int(np.clip(reach // random.choice([8, 30]), 12, QUERIES * 1.2))
         events, later = np.sort(order[: max(reach - ahead, 0)]), order[max(reach - ahead, 0) :][:ahead]
         queries = later[np.isin(later, followed)]

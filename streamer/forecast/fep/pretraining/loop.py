@@ -22,6 +22,7 @@ from streamer.forecast.folder import MANIFEST, read_folder, write_folder
 _TRAINING_FILE = "training.safetensors"
 _WARM_UP_STEPS = 100
 _DECAY_SHARE = 0.9
+_LARGEST_GRADIENT = 4.0
 _VALIDATION_EPISODES = 120
 
 
@@ -82,7 +83,7 @@ class Pretraining:
             # Clipped per episode, so that one odd log cannot outvote the rest.
             norm = float(nn.utils.get_total_norm(gradients))
             if np.isfinite(norm):
-                torch._foreach_add_(total, gradients, alpha=1 / max(norm, 1))
+                torch._foreach_add_(total, gradients, alpha=1 / max(norm / _LARGEST_GRADIENT, 1))
         for parameter, gradient in zip(parameters, total, strict=True):
             if processes > 1:
                 distributed.all_reduce(gradient)
