@@ -106,7 +106,7 @@ def time_left(log: Log) -> Row:
 
 
 def shuffled(log: Log) -> Row:
-    """The same with cases drawn at random, so that neither drift nor the export's cut plays a part."""
+    """The same with cases drawn at random, so that drift plays no part."""
     case = case_numbers(log.events)
     test = (np.random.default_rng(0).random(case.max() + 1) >= LEARNED_SHARE)[case]
     model = model_of(fit_folders(["ngram"], log.events[~test], TrainingSettings())["ngram"])
