@@ -79,6 +79,13 @@ class Audit:
             self._seq[record["case_id"]] = record["seq"]
         return len(self.answers)
 
+    def catch_up(self) -> int:
+        """Read for a second, which is enough to pass what had been answered before."""
+        deadline = time.monotonic() + 1
+        while time.monotonic() < deadline:
+            self.read()
+        return len(self.answers)
+
     def violations(self) -> dict[str, int]:
         return {
             "lost": len(self.records - self.answers.keys()),
@@ -206,9 +213,9 @@ def run(broker: Broker, trial: Trial, models: list[list[object]], folder: Path) 
         with closing(Audit(broker.address, name)) as audit:
             feed.start()
             for done, fault in enumerate(trial.faults):
+                answered = audit.catch_up()
                 feed.allowed = len(feed.records) * (done + 1) // (len(trial.faults) + 1)
-                answered = audit.read()
-                wait_for(lambda answered=answered: audit.read() > answered)  # so that the fault meets work
+                wait_for(lambda before=answered: audit.read() > before)  # so that the fault meets work
                 time.sleep(pause())
                 print(f"fault {done + 1}: {fault}, after {answered:,} answers", file=sys.stderr)
                 getattr(cluster, fault)()

@@ -2,6 +2,7 @@ import pytest
 
 from benchmarks.cluster import save_model
 from streamer.forecast.ngram import NGram
+from streamer.workflows import serve_forecasts
 from tests.support.service import Service
 
 
@@ -22,3 +23,9 @@ def either(service, library):
     """The service, once with each client."""
     service.library = library
     return service
+
+
+@pytest.fixture(autouse=True)
+def no_warm_up(monkeypatch):
+    """Replicas on this process's threads share its compiled code."""
+    monkeypatch.setattr(serve_forecasts, "warm_up", lambda *_: None)

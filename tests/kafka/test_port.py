@@ -157,13 +157,13 @@ def test_a_rebalance_moves_only_some_partitions_and_fences_the_old_ticket(parts)
     assert parts.read() == []
 
 
-def test_a_member_that_has_lost_its_generation_holds_no_ticket(brokers, library, topic):
+def test_a_member_that_has_lost_its_generation_holds_no_ticket(local_broker, library, topic):
     """The broker would not fence a commit with generation -1."""
-    brief = {"max.poll.interval.ms": "6000"} if library == "librdkafka" else {"max.poll.interval.ms": "1000"}
+    brief = {"session.timeout.ms": "1000", "heartbeat.interval.ms": "200", "max.poll.interval.ms": "1000"}
     with ExitStack() as stack:
-        parts = Parts(Connection(brokers, library, options=brief), topic, stack)
+        parts = Parts(Connection(local_broker.address, library, options=brief), topic, stack)
         member = parts.keep(parts.client.member(topic, topic))
-        while not ((old := member.poll(2)) and old.partitions):
+        while not ((old := member.poll(0.5)) and old.partitions):
             pass
         eventually(lambda: parts.admin.members(topic) == 0)
         try:
@@ -177,7 +177,9 @@ def test_a_member_that_has_lost_its_generation_holds_no_ticket(brokers, library,
             writer.send_offsets(topic, {0: Offset(7, "zombie")}, old)
 
 
-def test_a_broker_that_is_away_is_an_interruption_and_not_a_hang(library):
+def test_a_broker_that_is_away_is_an_interruption_and_not_a_hang(library, monkeypatch):
+    monkeypatch.setattr("streamer.kafka.python.base.TIMEOUT_MS", 1000)
+    monkeypatch.setattr("streamer.kafka.librdkafka.client.TIMEOUT", 1)
     with pytest.raises(Interrupted, match="no broker answers"):
         open_client(Connection(f"127.0.0.1:{free_port()}", library)).admin()
 
