@@ -22,7 +22,7 @@ def test_the_demo_forecasts_and_finds_its_planted_change(tmp_path):
     before, after = output.read_text().split("The process changes now")
     assert "ALERT" not in before and "\x1b" not in before + after
     assert re.search(r"ALERT dependence_appeared: Each 'Change price' .* more 'Reject'", after)
-    assert float(re.search(r"next activity right ([\d.]+)%", after)[1]) > 70
+    assert float(re.search(r"accuracy ([\d.]+)%", after)[1]) > 70
 
 
 def test_a_terminal_gets_a_table(capsys, monkeypatch):

@@ -1,5 +1,6 @@
 """The demo's loop: each tick's events go through the engine and the monitor, and on to the screen."""
 
+import logging
 import signal
 import time
 from collections import deque
@@ -67,6 +68,7 @@ def _paced(batches: Iterator[Events]) -> Iterator[Events]:
 
 def _listen(stack: ExitStack, settings: DemoSettings, health: Health, page: StatusPage) -> str:
     """The demo gives way to whatever holds the default port."""
+    logging.getLogger(serving.__module__).setLevel(logging.WARNING)  # the screen shows the address
     try:
         return stack.enter_context(serving(settings.host, settings.port, health, page))
     except StreamerError:

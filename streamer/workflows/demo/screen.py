@@ -33,7 +33,8 @@ class Screen:
             return
         self._drawn = time.monotonic()
         if self._live:
-            date = Text(f"{forecasts[-1]['timestamp'][:10]}  ", "bold") + self.score()
+            date = Text(f"{forecasts[-1]['timestamp'][:10]}  ", "bold")
+            date.append(self.score(), "not bold")
             self._live.update(Group(_table(forecasts[-_ROWS:]), date), refresh=True)
         else:
             self.say(describe(forecasts[-1]))
@@ -59,8 +60,8 @@ class Screen:
             return events
         baseline = span.accuracy(metrics.BASELINE) or 0
         return (
-            f"{events}; next activity right {accuracy:.1%} (baseline {baseline:.1%}); "
-            f"{span.coverage(self._model):.0%} of waits within p10 to p90"
+            f"{events}; accuracy {accuracy:.1%} (baseline {baseline:.1%}); "
+            f"{span.coverage(self._model):.0%} in p10-p90"
         )
 
 
