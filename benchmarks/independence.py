@@ -3,11 +3,8 @@
 python -m benchmarks.independence [level|hidden|cases|speed|graphs|logs]... [--runs N] [--seed N]
 """
 
-import argparse
-import os
 import time
 from functools import partial
-from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -15,6 +12,7 @@ import polars as pl
 
 import streamer
 from benchmarks.processes import coincidences, random_graph, structure, workflow
+from benchmarks.tables import parser_of, real_data
 from streamer.independence.graph import Search, search_graph
 from streamer.independence.histories import Histories
 from streamer.independence.local import local_test
@@ -90,7 +88,7 @@ def speed(runs, seed):
 
 def graphs(runs, seed):
     found = right = true = 0
-    for run in range(runs := runs or 30):
+    for run in range(runs := runs or 20):
         events, edges = random_graph(np.random.default_rng([seed, run]), 2000)
         learned = {(edge.source, edge.target) for edge in search_graph(Histories.of(events), Search()).edges}
         found, right, true = found + len(learned), right + len(learned & edges), true + len(edges)
@@ -101,28 +99,20 @@ def graphs(runs, seed):
 
 
 def logs(_runs, _seed):
-    if not os.environ.get("STREAMER_DATA"):
-        print("Set STREAMER_DATA to time the graphs of real logs.")
-        return
     print("| `learn_graph` | Activities | Edges | Wall, s | CPU, s |\n|---|---|---|---|---|")
     for name in ("sepsis", "bpi2012"):
-        path = Path(os.environ["STREAMER_DATA"], "eval", f"{name}.parquet")
+        path = real_data() / "eval" / f"{name}.parquet"
         graph, wall, cpu = timed(partial(streamer.learn_graph, path))
         print(f"| {name} | {len(graph.nodes)} | {len(graph.edges)} | {wall:.1f} | {cpu:.1f} |", flush=True)
 
 
 def run_parts(description, parts):
-    """Run the parts named on the command line, or all of them."""
-    parser = argparse.ArgumentParser(description=description)
-    by_name = {part.__name__: part for part in parts}
-    parser.add_argument("parts", nargs="*", metavar="|".join(by_name))
+    parser = parser_of(description, {part.__name__: part for part in parts})
     parser.add_argument("--runs", type=int, help="of each row")
     parser.add_argument("--seed", type=int, default=2027)
     arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(by_name):
-        parser.error(f"there is no part {unknown.pop()!r}")
-    for name in arguments.parts or by_name:
-        by_name[name](arguments.runs, arguments.seed)
+    for part in arguments.parts:
+        part(arguments.runs, arguments.seed)
         print()
 
 

@@ -3,7 +3,6 @@
 python -m benchmarks.monitor [quiet|sharp|simulated|cost|replay]... [--runs N] [--seed N]
 """
 
-import os
 import subprocess
 import sys
 import time
@@ -16,19 +15,13 @@ import numpy as np
 
 from benchmarks.changes import dealt, planted
 from benchmarks.independence import run_parts, timed
+from benchmarks.tables import evaluation_logs
 from streamer.events.log import read_events
 from streamer.events.simulate import order_to_cash
 from streamer.independence.monitor import Monitor
 
 BATCH = 4096
 IN_TIME = 200  # planted events by which a change must be named
-
-
-def log_paths():
-    if not os.environ.get("STREAMER_DATA"):
-        print("Set STREAMER_DATA to include the real logs.")
-        return []
-    return sorted(Path(os.environ["STREAMER_DATA"], "eval").glob("*.parquet"))
 
 
 def alerts_of(events, monitor=None):
@@ -42,7 +35,7 @@ def quiet(runs, seed):
     runs, ways = runs or 10, [{}, {"crowding": 3}, {"whole_weeks": True}]
     print(f"| Replays of {runs} with any alert | Starts dealt afresh | Arrivals tripled | Whole weeks |")
     print("|---|---|---|---|")
-    for path in log_paths():
+    for path in evaluation_logs():
         events = read_events(path)
         noisy = [
             sum(
@@ -75,8 +68,8 @@ def detection(events, rng, removed, common_target):
 def sharp(runs, seed):
     print(f"| Change | Log | Runs | Named by the {IN_TIME}th | Median delay | Other pairs a run |")
     print("|---|---|---|---|---|---|")
-    logs = {path.stem: read_events(path) for path in log_paths()}
-    for removed in (False, True) if logs else ():
+    logs = {path.stem: read_events(path) for path in evaluation_logs()}
+    for removed in (False, True):
         results = {}
         for name, events in logs.items():
             # Every other run aims at one of the five commonest activities, where a change stands out least.
@@ -105,7 +98,7 @@ def simulated(runs, seed):
 def cost(_runs, seed):
     """On the logs as they are, whose real changes keep the second stage busy, and on a long simulated one."""
     print("| Log | Events | CPU µs an event | Tests | Alerts | Snapshot, MB |\n|---|---|---|---|---|---|")
-    logs = {path.stem: read_events(path) for path in log_paths()} | {
+    logs = {path.stem: read_events(path) for path in evaluation_logs()} | {
         "simulated": order_to_cash(100_000, seed)
     }
     alerts_of(planted(order_to_cash(3000, seed), np.random.default_rng(seed)).events)  # compiles
@@ -141,7 +134,7 @@ def replay_seconds(path, *flags):
 
 def replay(runs, _seed):
     print("| `streamer replay` | `--no-alerts`, s | With alerts, s | Speed kept |\n|---|---|---|---|")
-    for path in log_paths():
+    for path in evaluation_logs():
         if path.stem in ("bpi2012", "hospital_billing"):
             pairs = [(replay_seconds(path, "--no-alerts"), replay_seconds(path)) for _ in range(runs or 3)]
             without, beside = map(median, zip(*pairs, strict=True))

@@ -18,6 +18,7 @@ SHRINKAGE = 1.0  # of the coefficients themselves, or twin activities get huge k
 PAIR_SIZE = 3  # functions on each axis of a second-order kernel
 _MOST_PAIR_TERMS = 160
 _FEW_LAGS = 10
+_SHORT_AXIS = 5.5  # lags that span little more than two orders of magnitude
 
 
 @dataclass(frozen=True)
@@ -179,6 +180,6 @@ def background_size(hits: int) -> int:
     return int(np.clip(0.75 * hits ** (1 / 3), 4, 12))
 
 
-def source_size(hits: int) -> int:
+def source_size(hits: int, axis: LagAxis) -> int:
     """Functions in a kernel that is tested. Each costs power, so they grow slowly."""
-    return int(np.clip(0.4 * hits ** (1 / 3), 4, 8))
+    return int(np.clip(0.4 * hits ** (1 / 3), 3 if axis.length < _SHORT_AXIS else 4, 8))

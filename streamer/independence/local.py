@@ -96,7 +96,7 @@ def local_test(
     axis = lags.axis(sources + conditions, support)
     expand = partial(Design, histories, conditions[0], axis, most_pieces=most_pieces, since=since)
     splines = lags.splines(axis, conditions, background_size(target_events))
-    splines |= lags.splines(axis, sources, source_size(min(source_events, target_events)))
+    splines |= lags.splines(axis, sources, source_size(min(source_events, target_events), axis))
     design = expand(splines, lags.splines(axis, conditions, PAIR_SIZE) if order == 2 else {})
     if design.response.hits.sum() < LEAST_EVENTS:
         return replace(result, reason=f"fewer than {LEAST_EVENTS} target events follow another of their case")

@@ -15,6 +15,7 @@ from streamer.independence.trials import BANDS, LANES
 from streamer.text import DAY
 
 _MOST_SUSPECTS = 256
+_LEAST_STRATA = 65_536  # a process has its strata however few events are remembered
 _REACH = int(16 * DAY) * SECOND
 
 
@@ -42,7 +43,7 @@ class Memory:
         capacity = len(self._events)
         self._buckets = np.full(capacity + 1, -1, np.int32)
         self._cursors = np.zeros(BANDS, np.int64)
-        self._strata = np.zeros(capacity // 2 + 1, trials.STRATUM)
+        self._strata = np.zeros(max(capacity // 2, _LEAST_STRATA) + 1, trials.STRATUM)
         self._series = np.zeros((MOST_ACTIVITIES, BANDS), trials.SERIES)
         self._note_renewals()
         self._size = 0

@@ -110,7 +110,11 @@ class Monitor:
             waiting,
         )
         memory.clock, memory.renewed[: len(header.renewed)] = header.clock, header.renewed
-        memory.reload(events[-self._options.events :])
+        if len(events) > self._options.events - STRIDE:  # it was taken with a larger memory
+            larger = Memory(len(events))
+            larger.reload(events)
+            events = larger.events[-self._options.events // 2 :]
+        memory.reload(events)
 
     @property
     def _names(self) -> list[str]:

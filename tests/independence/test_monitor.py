@@ -127,11 +127,13 @@ def test_a_job_in_flight_survives_a_restart_and_alerts_once(alerts):
     assert third.status().alerts["dependence_appeared"] == 1
 
 
-def test_a_restart_keeps_the_reference(alerts):
-    cut, first, second = int(np.searchsorted(PLANTED.time, START + 35 * DAY)), Monitor(), Monitor()
+@pytest.mark.parametrize("events", [262_144, 8192])
+def test_a_restart_keeps_the_reference_even_with_less_memory(events):
+    cut = int(np.searchsorted(PLANTED.time, START + 35 * DAY))
+    first, second = Monitor(), Monitor(MonitorOptions(events=events))
     run(PLANTED[:cut], first)
     second.restore(first.snapshot())
-    assert second.status() == first.status()
+    assert second.status().events == cut
     assert named(run(PLANTED[cut:], second)) == APPEARED
     assert len(first.snapshot()) < 12 * cut
 
