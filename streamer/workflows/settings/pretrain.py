@@ -22,7 +22,7 @@ class PretrainSettings(InputSettings):
         "match", "quantile-permuted", "quantile-random", "robust-log-permuted", "robust-log-random"
     ] = "match"
     """`match` is the shipped design. The others are the FEP paper's."""
-    steps: PositiveInt = 14_000
+    steps: PositiveInt = 17_000
     """Updates of the weights, each from four episodes per process."""
     checkpoint_steps: PositiveInt = 1000
     """How often to score the held-out logs and save."""

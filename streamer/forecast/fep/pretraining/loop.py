@@ -29,7 +29,7 @@ _VALIDATION_EPISODES = 120
 @dataclass(frozen=True)
 class Recipe:
     design: str = "match"
-    steps: int = 14_000
+    steps: int = 17_000
     episodes_per_step: int = 4  # in each process
     learning_rate: float = 2e-3
     seed: int = 0
