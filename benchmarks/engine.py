@@ -17,11 +17,11 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-import polars as pl
 from torch.profiler import ProfilerActivity, profile, record_function
 
 import streamer
 from benchmarks.baselines import Recompute
+from benchmarks.cluster import frame_of, save_model
 from benchmarks.outlook import Log
 from benchmarks.tables import parser_of, print_table, real_data
 from streamer.attention import cpu
@@ -30,7 +30,6 @@ from streamer.engine.options import EngineOptions
 from streamer.events.batch import Events
 from streamer.forecast.fep import forecaster as fep_forecaster
 from streamer.forecast.fep.model import pretrained
-from streamer.forecast.folder import write_folder
 from streamer.forecast.sequences import Sequences
 from streamer.forecast.vocabulary import Vocabulary
 from streamer.workflows.engines import run_through, warm_up
@@ -131,13 +130,6 @@ def repeated(events, size):
     )[:size]
 
 
-def frame_of(events):
-    times = pl.Series(events.time).cast(pl.Datetime("us", "UTC"))
-    return pl.DataFrame(
-        {"case_id": events.case_id.tolist(), "activity": events.activity.tolist(), "timestamp": times}
-    )
-
-
 def command_seconds(*arguments):
     line = [sys.executable, "-m", "streamer", *map(str, arguments)]
     return once(subprocess.run, line, check=True, capture_output=True)
@@ -145,31 +137,29 @@ def command_seconds(*arguments):
 
 def replay(log):
     with tempfile.TemporaryDirectory() as scratch:
-        source, dtpp = Path(scratch) / "log.parquet", Path(scratch) / "dtpp"
-        write_folder(dtpp, "dtpp", log.dtpp.folder.config, log.dtpp.folder.files)
-        for name, model, flags, stand_in in (
-            ("DTPP", log.dtpp, ["--model", dtpp], log.dtpp),
-            ("FEP", pretrained(), [], log.fep),
-        ):
+        dtpp = ["--model", save_model(Path(scratch) / "dtpp", log.dtpp.folder)]
+        for model, flags, stand_in in ((log.dtpp, dtpp, log.dtpp), (pretrained(), [], log.fep)):
             for size in (70_000, 700_000):
-                events = repeated(log.events, size)
-                frame = frame_of(events)
-                frame.write_parquet(source)
-                line, engine = (
-                    ["replay", source, "--out", Path(scratch) / "out.jsonl", *flags],
-                    engine_rate([model], events, 1),
-                )
-                whole, plain = (size / command_seconds(*line, *more) for more in ([], ["--no-alerts"]))
-                yield {
-                    "model": name,
-                    "events": f"{size:,}",
-                    "engine, events/s": f"{engine:,.0f}",
-                    "`replay`": f"{whole:,.0f}",
-                    "of the engine": f"{whole / engine:.0%}",
-                    "of `--no-alerts`": f"{whole / plain:.0%}",
-                    "over recompute": f"{whole / recompute_rates(stand_in, log)[0]:.0f}x",
-                    "`Engine.process`": f"{size / once(streamer.Engine(model).process, frame):,.0f}",
-                }
+                events, single = repeated(log.events, size), recompute_rates(stand_in, log)[0]
+                yield replayed(model, flags, events, Path(scratch), single)
+
+
+def replayed(model, flags, events, scratch, recompute_rate):
+    frame, size = frame_of(events), len(events)
+    frame.write_parquet(scratch / "log.parquet")
+    line = ["replay", scratch / "log.parquet", "--out", scratch / "out.jsonl", *flags]
+    whole, plain = (size / command_seconds(*line, *more) for more in ([], ["--no-alerts"]))
+    engine = engine_rate([model], events, runs=1)
+    return {
+        "model": model.kind.upper(),
+        "events": f"{size:,}",
+        "engine, events/s": f"{engine:,.0f}",
+        "`replay`": f"{whole:,.0f}",
+        "of the engine": f"{whole / engine:.0%}",
+        "of `--no-alerts`": f"{whole / plain:.0%}",
+        "over recompute": f"{whole / recompute_rate:.0f}x",
+        "`Engine.process`": f"{size / once(streamer.Engine(model).process, frame):,.0f}",
+    }
 
 
 def reshaped(log, size, length, active):
