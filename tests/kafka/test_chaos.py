@@ -18,8 +18,8 @@ def run(broker, trial, folder):
     return chaos.run(broker, trial, [chaos.ngram_flags(folder, seed) for seed in (0, 1)], folder)
 
 
-def test_every_record_is_answered_once_through_every_kind_of_fault(local_broker, tmp_path):
-    audit = run(local_broker, SHORT, tmp_path)
+def test_every_record_is_answered_once_through_every_kind_of_fault(local_broker, library, tmp_path):
+    audit = run(local_broker, replace(SHORT, client=library), tmp_path)
     assert not any(audit.violations().values()), audit.violations()
     assert (len(audit.records), len(audit.models)) == (SHORT.events, 2)
     assert audit.alerts

@@ -34,6 +34,7 @@ def _only(futures: Mapping[Any, Any]) -> Any:
 
 class RdKafkaAdmin:
     def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         errors: list[KafkaError] = []
         self._admin = build(AdminClient, connection, {"error_cb": errors.append})
         try:
@@ -76,12 +77,12 @@ class RdKafkaAdmin:
 
     def committed(self, group: str, topic: str, partitions: Collection[int]) -> dict[int, Offset]:
         asked = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, number) for number in partitions])
+        # A client of its own: one that has seen the coordinator restart can time out on it for ever.
+        admin = build(AdminClient, self._connection, {})
         deadline = time.monotonic() + TIMEOUT
         while True:
             with translated():
-                answer = _only(
-                    self._admin.list_consumer_group_offsets([asked], require_stable=True, **_LIMIT)
-                )
+                answer = _only(admin.list_consumer_group_offsets([asked], require_stable=True, **_LIMIT))
             if not (error := next((place.error for place in answer.topic_partitions if place.error), None)):
                 break
             if error.code() != KafkaError.UNSTABLE_OFFSET_COMMIT or time.monotonic() > deadline:
