@@ -18,11 +18,11 @@ from benchmarks.cluster import (
     frame_of,
     kind_of,
     new_name,
-    print_table,
     real_log,
     save_model,
     wait_for,
 )
+from benchmarks.tables import print_table
 from streamer.forecast.fep.model import fit
 
 EXACT = ("case_id", "seq", "activity", "timestamp", "model", "support")

@@ -28,10 +28,10 @@ from benchmarks.cluster import (
     frame_of,
     kind_of,
     new_name,
-    print_table,
     save_model,
     wait_for,
 )
+from benchmarks.tables import print_table
 from streamer.events.simulate import Planted, order_to_cash
 from streamer.forecast import ngram
 from tests.support.broker import Broker

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
@@ -156,8 +156,3 @@ def real_log() -> tuple[str, Events]:
 def save_model(path: Path, folder: Folder) -> Path:
     write_folder(path, folder.kind, folder.config, folder.files)
     return path
-
-
-def print_table(rows: Sequence[Mapping[str, object]]) -> None:
-    lines = (rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows))
-    print(*(f"| {' | '.join(map(str, line))} |" for line in lines), "", sep="\n", flush=True)

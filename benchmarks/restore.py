@@ -23,11 +23,11 @@ from benchmarks.cluster import (
     create,
     frame_of,
     new_name,
-    print_table,
     publish,
     save_model,
     wait_for,
 )
+from benchmarks.tables import print_table
 from streamer.engine.core import EngineCore
 from streamer.engine.options import EngineOptions
 from streamer.events.batch import SECOND, Events

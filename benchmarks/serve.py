@@ -30,12 +30,12 @@ from benchmarks.cluster import (
     frame_of,
     kind_of,
     new_name,
-    print_table,
     publish,
     real_log,
     save_model,
     wait_for,
 )
+from benchmarks.tables import print_table
 from streamer.forecast.fep.model import fit
 from streamer.kafka.clients import open_client
 from streamer.kafka.connection import Connection

@@ -18,11 +18,11 @@ from benchmarks.cluster import (
     create,
     frame_of,
     new_name,
-    print_table,
     publish,
     real_log,
     wait_for,
 )
+from benchmarks.tables import print_table
 
 COUNTERS = {"forecast": "forecasts_total", "monitor": "monitor_events_total"}
 SETTLED = 0.25  # the share of the log that is left out, since a cold start is slower

@@ -22,9 +22,9 @@ from benchmarks.cluster import (
     create,
     kind_of,
     new_name,
-    print_table,
     wait_for,
 )
+from benchmarks.tables import print_table
 from tests.support.broker import Broker
 
 PARTITIONS = 6

@@ -27,7 +27,7 @@ class EngineOptions:
     max_cases: int = 2_000_000
     max_activities: int = 2_000
     max_batch: int = 4_096
-    cache_bytes: int = 256 << 20
+    cache_bytes: int = 128 << 20
     overdue_rate: float = 0.001
     min_silence: float = 60.0
     unexpected_rate: float = 0.001

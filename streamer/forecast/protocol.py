@@ -34,7 +34,7 @@ class Runtime:
     vocabulary: Vocabulary  # the codes of `Sequences.activity` and the columns of `Prediction.next`
     frozen: bool = False
     device: str = "cpu"
-    cache_bytes: int = 256 << 20
+    cache_bytes: int = 128 << 20
 
 
 @dataclass(frozen=True, slots=True)

@@ -49,7 +49,7 @@ class EngineSettings(Settings):
     """Past this many distinct activities, an event with a new one is refused."""
     max_batch: int = Field(4_096, ge=1, le=1 << 20)
     """The most events that are forecast at once."""
-    cache_size: Bytes = 256 << 20
+    cache_size: Bytes = 128 << 20
     """Memory for cached keys and values, shared among the models."""
 
     @model_validator(mode="after")
