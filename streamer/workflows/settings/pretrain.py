@@ -16,7 +16,7 @@ class PretrainSettings(InputSettings):
     """A folder that holds log files and nothing else, one process each."""
     out: Annotated[Path, Flag("DIR")]
     """The model folder to write. An unfinished run there is resumed."""
-    hold_out: Annotated[list[str], Flag("PATTERN", several=True)] = []
+    hold_out: Annotated[list[str], Flag("PATTERN", several=True)] = Field([])
     """File names, with wildcards, that only choose the best checkpoint. By default, every tenth file."""
     design: Literal[
         "match", "quantile-permuted", "quantile-random", "robust-log-permuted", "robust-log-random"
