@@ -37,7 +37,7 @@ class Habits:
     def widen(self, activities: int) -> None:
         if (more := activities - len(self._counts)) > 0:
             more += activities // 4
-            self._counts, self._slot = (np.pad(table, (0, more)) for table in (self._counts, self._slot))
+            self._counts, self._slot = np.pad(self._counts, (0, more)), np.pad(self._slot, (0, more))
             self._totals = np.pad(self._totals, ((0, more), (0, 0)))
 
     def learn(self, activity: NDArray[np.int32], points: Points, facts: NDArray[np.void]) -> None:
