@@ -1,6 +1,8 @@
 """From a folder of logs to pretrained FEP weights."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -23,11 +25,10 @@ log = logging.getLogger(__name__)
 def pretrain(settings: PretrainSettings) -> None:
     check_writable(settings.out)
     device = choose_device(settings.device)
-    torch.set_flush_denormal(True)  # tiny attention weights would slow the CPU many times over
     training, held_out = ([_read(path, settings) for path in paths] for paths in _split(settings))
     recipe = Recipe(settings.design, settings.steps, seed=settings.seed)
     curricula = Curriculum(training, recipe.seed), Curriculum(held_out, recipe.seed + 1, simulated_share=0.3)
-    with process_group(device), progress("Pretraining FEP") as advance:
+    with process_group(device), _denormals_flushed(), progress("Pretraining FEP") as advance:
 
         def report(step: int, score: Score | None) -> None:
             advance(step, recipe.steps)
@@ -36,6 +37,16 @@ def pretrain(settings: PretrainSettings) -> None:
 
         Pretraining(recipe, *curricula, settings.out, device).run(settings.checkpoint_steps, report)
     print(printable(f"The pretrained model is in {settings.out}"))
+
+
+@contextmanager
+def _denormals_flushed() -> Iterator[None]:
+    """Tiny attention weights would slow the CPU many times over."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 def _split(settings: PretrainSettings) -> tuple[list[Path], list[Path]]:
