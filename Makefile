@@ -14,7 +14,7 @@ demo: install ## forecast a simulated process; needs no broker
 	$(BIN)/streamer demo
 
 test: lint ## run the linter, the type checker and every test
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.installed-dev ## run only the linter and the type checker
 	$(BIN)/ruff check

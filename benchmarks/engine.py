@@ -12,7 +12,6 @@ import tempfile
 import time
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from unittest.mock import patch
 
@@ -38,6 +37,7 @@ from streamer.workflows.settings.fit import TrainingSettings
 
 AS_REPLAY = EngineOptions(durable=False, scoring=False, device="cpu")
 FLOOR = {"aten::addmm", "aten::addmm_", "aten::mm", "aten::bmm", "attention"}
+_RECOMPUTE_RATES = {}
 
 
 def seconds(work, runs=3):
@@ -79,8 +79,13 @@ def floor_rate(models, events, **options):
     )
 
 
-@cache
 def recompute_rates(model, log):
+    if model.id not in _RECOMPUTE_RATES:
+        _RECOMPUTE_RATES[model.id] = measure_recompute(model, log)
+    return _RECOMPUTE_RATES[model.id]
+
+
+def measure_recompute(model, log):
     """One event at a time, and in batches of the best size, on events drawn evenly from the log."""
     baseline = Recompute(model)
     cases, names = Sequences.of_log(log.events, baseline.vocabulary), np.array(baseline.vocabulary.names)
@@ -99,7 +104,8 @@ def recompute_rates(model, log):
 
 def set_ups(log):
     """Each with the models that a baseline would run. The learner's has a full context, as it soon does."""
-    yield "DTPP", [log.dtpp], {}, [log.dtpp]
+    yield "DTPP, frozen", [log.dtpp], {"frozen": True}, [log.dtpp]
+    yield "DTPP, with calibration and endings learning", [log.dtpp], {}, [log.dtpp]
     yield "FEP, frozen", [log.fep], {"frozen": True}, [log.fep]
     yield "FEP, learning from empty (the default)", [pretrained()], {}, [log.fep]
     yield "blend, frozen", [log.fep, log.dtpp], {"frozen": True}, [log.fep, log.dtpp]

@@ -26,3 +26,8 @@ def real_data():
     if not os.environ.get("STREAMER_DATA"):
         pytest.skip("set STREAMER_DATA to the folder of real event logs")
     return Path(os.environ["STREAMER_DATA"])
+
+
+def pytest_collection_modifyitems(items):
+    """Kafka's tests mostly wait, so they start first and the others run beside them."""
+    items.sort(key=lambda item: item.path.parent.name != "kafka")

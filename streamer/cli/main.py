@@ -68,5 +68,5 @@ def _run(name: str, arguments: list[str]) -> int:
     typed = flags.parse_flags(name, command.description, options.options_of(command.settings), arguments)
     settings = sources.gather(command.settings, typed)
     logs.configure(settings.log_level, settings.log_format)
-    threads.limit(settings.threads)
+    threads.limit(settings.threads, settings.share_of_cores)
     return command.run(settings) or 0

@@ -7,13 +7,13 @@ _POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_
 _QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # cgroup v2, v1
 
 
-def limit(threads: int | None) -> None:
-    """Call before torch, numpy or polars is imported. A pool's own variable beats the CPU limit."""
+def limit(threads: int | None, share: float = 1.0) -> None:
+    """Call before torch, numpy or polars is imported. A pool's own variable beats `share` of the cores."""
     if threads:
         os.environ.update(dict.fromkeys(_POOLS, str(threads)))
-    elif cores := cpu_limit():
+    elif cores := cpu_limit() or (share < 1 and os.cpu_count()):
         for pool in _POOLS:
-            os.environ.setdefault(pool, os.environ.get("OMP_NUM_THREADS", str(cores)))
+            os.environ.setdefault(pool, os.environ.get("OMP_NUM_THREADS", str(max(int(cores * share), 1))))
 
 
 def cpu_limit(cgroup: Path = Path("/sys/fs/cgroup")) -> int | None:

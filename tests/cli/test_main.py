@@ -119,3 +119,10 @@ def test_the_thread_count_reaches_the_libraries():
         "from streamer.cli.threads import limit; limit(3); import polars; print(polars.thread_pool_size())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "3\n"
+
+
+def test_a_command_can_leave_cores_to_its_other_threads(monkeypatch):
+    monkeypatch.setattr(threads.os, "environ", {})
+    monkeypatch.setattr(threads, "cpu_limit", lambda: 6)
+    threads.limit(None, share=0.5)
+    assert threads.os.environ["OMP_NUM_THREADS"] == "3"

@@ -7,7 +7,7 @@ and a class's docstring is the heading above its fields.
 import re
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
     BaseModel,
@@ -101,8 +101,10 @@ class Settings(BaseModel):
         defer_build=True,
     )
 
+    share_of_cores: ClassVar[float] = 1.0
+
     threads: PositiveInt | None = None
-    """CPU threads for computing. By default, as many as the container's CPU limit allows."""
+    """CPU threads for computing. By default, the container's CPU limit, or half of it for `serve`."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """The least important messages to log."""
     log_format: Literal["auto", "text", "json"] = "auto"

@@ -1,7 +1,7 @@
 """The settings of the commands that put events through Kafka."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
@@ -14,6 +14,9 @@ from streamer.workflows.settings.monitor import MonitorSettings
 
 class ServeSettings(KafkaSettings, WebSettings, EngineSettings, MonitorSettings, InputSettings):
     """Serve"""
+
+    # The client's threads need cores too, and torch's threads stall one another when one is kept waiting.
+    share_of_cores: ClassVar[float] = 0.5
 
     input_topic: TopicName
     """The topic of events."""
