@@ -16,6 +16,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 from torch.profiler import ProfilerActivity, profile, record_function
 
 import streamer
@@ -60,8 +61,8 @@ def engine_run(models, events, **options):
     return lambda: sum(1 for _ in run_through(core, events))
 
 
-def engine_rate(models, events, runs=3, **options):
-    return len(events) / seconds(lambda: engine_run(models, events, **options), runs)
+def engine_rate(models, events, **options):
+    return len(events) / once(engine_run(models, events, **options))
 
 
 def floor_rate(models, events, **options):
@@ -92,7 +93,8 @@ def measure_recompute(model, log):
     drawn = np.random.default_rng(0).permutation(len(cases.time))[:4096]
     prefixes = [slice(cases.offsets[cases.run[event]], event + 1) for event in drawn[:500]]
     histories = [(names[cases.activity[prefix]].tolist(), cases.time[prefix].tolist()) for prefix in prefixes]
-    single = len(histories) / seconds(lambda: lambda: [baseline.forecast(*history) for history in histories])
+    with threadpool_limits(1):  # quickest for single events
+        single = len(histories) / seconds(lambda: lambda: [baseline.forecast(*each) for each in histories])
 
     def batched(size):
         return lambda: [baseline.forecast_batch(cases, batch) for batch in drawn.reshape(-1, size)]
@@ -155,7 +157,7 @@ def replayed(model, flags, events, scratch, recompute_rate):
     frame.write_parquet(scratch / "log.parquet")
     line = ["replay", scratch / "log.parquet", "--out", scratch / "out.jsonl", *flags]
     whole, plain = (size / command_seconds(*line, *more) for more in ([], ["--no-alerts"]))
-    engine = engine_rate([model], events, runs=1)
+    engine = engine_rate([model], events)
     return {
         "model": model.kind.upper(),
         "events": f"{size:,}",
@@ -186,8 +188,7 @@ def shapes(log):
         "1 active case of 20 events": (60_000, 20, 1, {}),
         "1,000 active cases of 20": (60_000, 20, 1000, {}),
         "10,000 active cases of 20": (200_000, 20, 10_000, {}),
-        "100,000 active cases of 5": (500_000, 5, 100_000, {}),
-        "the same in a cache of 1 GiB": (500_000, 5, 100_000, {"cache_bytes": 1 << 30}),
+        "100,000 active cases of 3": (300_000, 3, 100_000, {}),
         "12 active cases of 20": (60_000, 20, 12, {}),
         "12 active cases of 500": (60_000, 500, 12, {}),
         "12 active cases of 5,000": (60_000, 5000, 12, {}),
@@ -202,9 +203,9 @@ def shapes(log):
         "1,000 active cases of 20, `--horizon 10`": (20_000, 20, 1000, {"horizon": 10}),
     }
     for name, (*shape, options) in inputs.items():
-        events, runs = reshaped(log, *shape), 3 if shape[0] < 100_000 else 1
+        events = reshaped(log, *shape)
         costs = {
-            m.kind.upper(): 1e6 / engine_rate([m], events, runs, frozen=True, **options)
+            m.kind.upper(): 1e6 / engine_rate([m], events, frozen=True, **options)
             for m in (log.dtpp, log.fep)
         }
         yield {"µs an event, frozen": name} | {kind: f"{cost:,.1f}" for kind, cost in costs.items()}
@@ -225,6 +226,7 @@ def main():
     given = parser.parse_args()
     log = Log(real_data() / "eval" / "bpi2012.parquet", given.dtpp)
     warm_up([log.fep, log.dtpp], AS_REPLAY)
+    threadpool_limits(1, "blas")  # as the command line does
     for part in given.parts:
         print_table(part(log))
 

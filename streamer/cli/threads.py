@@ -3,12 +3,13 @@
 import os
 from pathlib import Path
 
-_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS")
+_POOLS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS")
 _QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # cgroup v2, v1
 
 
 def limit(threads: int | None, share: float = 1.0) -> None:
     """Call before torch, numpy or polars is imported. A pool's own variable beats `share` of the cores."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and would starve torch's
     if threads:
         os.environ.update(dict.fromkeys(_POOLS, str(threads)))
     elif cores := cpu_limit() or (share < 1 and os.cpu_count()):

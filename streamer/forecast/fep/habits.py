@@ -23,7 +23,7 @@ _SLOTS, _BANDS = LANES, 2 * LANES
 _WIDTH = _SLOTS + _BANDS
 _RATE, _LEAST_SQUARES, _MOST_SQUARES = 0.08, 1.0, 400.0  # AdaGrad's, with a floor so that it never stops
 _BAND_OF_BIN = np.minimum(band_of(np.arange(waits.BINS)), _BANDS - 1)
-_SPLIT = (np.arange(_BANDS)[:, None] == _BAND_OF_BIN) / np.bincount(_BAND_OF_BIN)[:, None]
+_SHARE_OF_BAND = (1 / np.bincount(_BAND_OF_BIN)[_BAND_OF_BIN]).astype(np.float32)
 _STEPS = np.vstack([np.eye(_SLOTS, _WIDTH), np.triu(np.ones((_BANDS, _WIDTH)), _SLOTS)]).astype(np.float32)
 
 
@@ -56,7 +56,7 @@ class Habits:
         totals, slot = self._totals[activity, :_SLOTS], self._slot[activity, :activities]
         by_successor = np.take_along_axis(chances[:, :_SLOTS] / np.maximum(totals, 1), slot, 1)
         ended_by = np.maximum.accumulate(chances[:, _SLOTS:], 1) * (totals[:, :1] > 0)
-        by_bin = np.diff(ended_by, prepend=np.float32(0)) @ _SPLIT.astype(np.float32)
+        by_bin = np.diff(ended_by, prepend=np.float32(0)).take(_BAND_OF_BIN, 1) * _SHARE_OF_BAND
         return [(by_successor * self._counts[activity, :activities]).astype(np.float32), by_bin]
 
     def arrays(self) -> dict[str, NDArray[Any]]:

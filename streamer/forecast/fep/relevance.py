@@ -5,6 +5,7 @@ so the network is told.
 """
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from streamer.attention.match import Keys, Points, distances
@@ -21,8 +22,10 @@ def relevance_of(keys: Keys) -> NDArray[np.float32]:
     """[DISTANCES, STATISTICS], shrunk towards 0 when there are few keys."""
     if keys.size < 8:
         return np.zeros((DISTANCES, STATISTICS), np.float32)
-    pairs = _centred_pairs(keys)
-    covariance = (pairs @ pairs.T).astype(np.float64) / pairs.shape[1]
+    # In torch, since NumPy's BLAS threads would go on spinning on the cores that torch's need.
+    pairs = torch.from_numpy(_pairs(keys))
+    pairs = (pairs - pairs.mean(2, keepdim=True)).flatten(1)
+    covariance = (pairs @ pairs.T).double().numpy() / pairs.shape[1]
     spread = np.sqrt(covariance.diagonal())
     correlation = covariance / np.outer(spread + 0.02, spread + 0.02)
     between, with_outcome = correlation[:DISTANCES, :DISTANCES], correlation[:DISTANCES, DISTANCES:]
@@ -45,8 +48,8 @@ def persistence_of(keys: Keys, newest_first: NDArray[np.int64]) -> NDArray[np.fl
     return np.arcsinh(10 * (correlations * paired).sum((2, 3)) / (paired.sum((1, 2)) + 60)).ravel()
 
 
-def _centred_pairs(keys: Keys) -> NDArray[np.float32]:
-    """[DISTANCES + 2, pairs of keys]: their distances, then how their activities and waits differ."""
+def _pairs(keys: Keys) -> NDArray[np.float32]:
+    """[DISTANCES + 2, probes, partners]: their distances, then how their activities and waits differ."""
     count, width = min(_PROBES, keys.size), min(_PARTNERS, keys.size // 2)
     probes = np.arange(count) * keys.size // count
     starts = np.arange(count) * 7919 % (keys.size - width + 1)
@@ -60,5 +63,4 @@ def _centred_pairs(keys: Keys) -> NDArray[np.float32]:
     pairs[:DISTANCES] = distances(points, keys, PERIODS, starts, width).transpose(1, 0, 2)
     pairs[DISTANCES] = keys.label[partners] != keys.label[probes, None]
     pairs[DISTANCES + 1] = np.minimum(np.abs(keys.bin[partners] - keys.bin[probes, None]), 8) / 8
-    pairs -= pairs @ np.full((width, 1), 1 / width, np.float32)
-    return pairs.reshape(DISTANCES + 2, -1)
+    return pairs
