@@ -145,7 +145,7 @@ def command_seconds(*arguments):
 
 def replay(log):
     with tempfile.TemporaryDirectory() as scratch:
-        dtpp = ["--model", save_model(Path(scratch) / "dtpp", log.dtpp.model.folder)]
+        dtpp = ["--model", save_model(Path(scratch) / "dtpp", getattr(log.dtpp, "model", log.dtpp).folder)]
         for model, flags, stand_in in ((log.dtpp, dtpp, log.dtpp), (pretrained(), [], log.fep)):
             for size in (70_000, 700_000):
                 events, single = repeated(log.events, size), recompute_rates(stand_in, log)[0]
