@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
 from kafka.net.compat import KafkaNetClient
+from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
 
 from streamer.errors import StreamerError
 from streamer.kafka.connection import COMMON_OPTIONS, Connection, refusal
@@ -138,6 +139,19 @@ def _bootstrapped(**config: Any) -> KafkaNetClient:
         _manager_log.removeHandler(watcher)
     return client
 
+
+def _last_words_first(receive: Any) -> Any:
+    """kafka-python drops bytes that it reads along with a disconnection, such as a refused login's answer."""
+
+    def received(transport: Any) -> tuple[bytes, Exception | None]:
+        data, error = receive(transport)
+        return data, None if data else error  # the next read finds the disconnection again
+
+    return received
+
+
+for _transport in (KafkaTCPTransport, KafkaSSLTransport):
+    _transport._sock_recv = _last_words_first(_transport._sock_recv)
 
 # It logs routine retries as errors, many times a second. What matters reaches us as exceptions.
 logging.getLogger("kafka").propagate = False
