@@ -14,7 +14,7 @@ from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import polars as pl
-from confluent_kafka import Consumer, Message, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Message, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamer.events.batch import Events, Kind
@@ -80,8 +80,13 @@ class Subscriber:
         self._consumer = Consumer(config | prompt | {"isolation.level": "read_committed"})
         counts = {name: len(self._consumer.list_topics(name, 60).topics[name].partitions) for name in topics}
         places = [(name, number) for name, count in counts.items() for number in range(count)]
-        edge = 0 if from_start else 1
-        starts = [self._consumer.get_watermark_offsets(TopicPartition(*place), 60)[edge] for place in places]
+        # A topic that was only just created may have no leader to ask, and its beginning needs none.
+        starts = [
+            OFFSET_BEGINNING
+            if from_start
+            else self._consumer.get_watermark_offsets(TopicPartition(*at), 60)[1]
+            for at in places
+        ]
         self._consumer.assign(
             [TopicPartition(*place, start) for place, start in zip(places, starts, strict=True)]
         )
