@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import struct
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from confluent_kafka import (
@@ -48,40 +49,38 @@ class RdKafkaAdmin:
             ) from None
 
     def topic(self, name: str) -> Topic | None:
-        with translated(KafkaError.UNKNOWN_TOPIC_OR_PART):
-            found = _only(self._admin.describe_topics(TopicCollection([name]), **_LIMIT))
+        with self._asking(KafkaError.UNKNOWN_TOPIC_OR_PART) as admin:
+            found = _only(admin.describe_topics(TopicCollection([name]), **_LIMIT))
             halves = found.topic_id.get_most_significant_bits(), found.topic_id.get_least_significant_bits()
             return Topic(len(found.partitions), struct.pack(">qq", *halves).hex() if any(halves) else "")
         return None
 
     def topic_config(self, name: str) -> dict[str, str]:
-        with translated():
-            described = _only(self._admin.describe_configs([ConfigResource("topic", name)], **_LIMIT))
+        with self._asking() as admin:
+            described = _only(admin.describe_configs([ConfigResource("topic", name)], **_LIMIT))
         return {key: entry.value for key, entry in described.items()}
 
     def create_topic(self, name: str, partitions: int, config: Mapping[str, str]) -> None:
-        with translated(KafkaError.TOPIC_ALREADY_EXISTS):
-            _only(self._admin.create_topics([NewTopic(name, partitions, config=dict(config))], **_LIMIT))
+        with self._asking(KafkaError.TOPIC_ALREADY_EXISTS) as admin:
+            _only(admin.create_topics([NewTopic(name, partitions, config=dict(config))], **_LIMIT))
 
     def delete_topic(self, name: str) -> None:
-        with translated():
-            _only(self._admin.delete_topics([name], **_LIMIT))
+        with self._asking() as admin:
+            _only(admin.delete_topics([name], **_LIMIT))
 
     def edges(self, topic: str, partitions: Collection[int], edge: Edge) -> dict[int, int]:
         spec = OffsetSpec.earliest() if edge == "start" else OffsetSpec.latest()
         isolation = IsolationLevel.READ_COMMITTED if edge == "stable" else IsolationLevel.READ_UNCOMMITTED
-        with translated():
+        with self._asking() as admin:
             asked = {TopicPartition(topic, number): spec for number in partitions}
-            found = self._admin.list_offsets(asked, isolation_level=isolation, **_LIMIT)
+            found = admin.list_offsets(asked, isolation_level=isolation, **_LIMIT)
             return {place.partition: future.result().offset for place, future in found.items()}
 
     def committed(self, group: str, topic: str, partitions: Collection[int]) -> dict[int, Offset]:
         asked = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, number) for number in partitions])
-        # A client of its own: one that has seen the coordinator restart can time out on it for ever.
-        admin = build(AdminClient, self._connection, {})
         deadline = time.monotonic() + TIMEOUT
         while True:
-            with translated():
+            with self._asking() as admin:
                 answer = _only(admin.list_consumer_group_offsets([asked], require_stable=True, **_LIMIT))
             if not (error := next((place.error for place in answer.topic_partitions if place.error), None)):
                 break
@@ -92,13 +91,23 @@ class RdKafkaAdmin:
         return {place.partition: Offset(place.offset, place.metadata or "") for place in found}
 
     def members(self, group: str) -> int:
-        with translated(KafkaError.GROUP_ID_NOT_FOUND):
-            return len(_only(self._admin.describe_consumer_groups([group], **_LIMIT)).members)
+        with self._asking(KafkaError.GROUP_ID_NOT_FOUND) as admin:
+            return len(_only(admin.describe_consumer_groups([group], **_LIMIT)).members)
         return 0
 
     def delete_group(self, group: str) -> None:
-        with translated(KafkaError.GROUP_ID_NOT_FOUND):
-            _only(self._admin.delete_consumer_groups([group], **_LIMIT))
+        with self._asking(KafkaError.GROUP_ID_NOT_FOUND) as admin:
+            _only(admin.delete_consumer_groups([group], **_LIMIT))
+
+    @contextmanager
+    def _asking(self, *ignored: int) -> Iterator[AdminClient]:
+        """A client that failed is replaced: it would keep a restarted leader's epoch, and fail for ever."""
+        try:
+            with translated(*ignored):
+                yield self._admin
+        except Interrupted:
+            self._admin = build(AdminClient, self._connection, {})
+            raise
 
     def close(self) -> None:
         del self._admin

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from queue import Empty, SimpleQueue
+from threading import Thread
 from typing import Any
 
 import numpy as np
@@ -115,6 +117,7 @@ class RdKafkaWriter:
             "queue.buffering.max.messages": 0,  # the size of a batch is the limit
             "linger.ms": 20,  # `flush` ends the wait
             "retry.backoff.ms": 2,  # back-to-back transactions sleep for this long
+            "metadata.recovery.strategy": "none",  # a writer that fails is replaced, and starts afresh
             "delivery.report.only.error": True,
             "on_delivery": lambda error, _: errors.append(error),
         }
@@ -153,8 +156,23 @@ class RdKafkaWriter:
             raise Interrupted("no answer to a write")
 
     def send_offsets(self, topic: str, offsets: Mapping[int, Offset], ticket: Ticket) -> None:
-        with translated():
-            self._producer.send_offsets_to_transaction(offsets_of(topic, offsets), ticket.proof, TIMEOUT)
+        # The call ignores its timeout once the group's coordinator has left the cluster (librdkafka #5511).
+        # So it gets a thread that can be abandoned; the next writer fences this one.
+        send, answers = self._producer.send_offsets_to_transaction, SimpleQueue[Exception | None]()
+
+        def ask() -> None:
+            try:
+                with translated():
+                    answers.put(send(offsets_of(topic, offsets), ticket.proof, TIMEOUT))
+            except Exception as error:
+                answers.put(error)
+
+        Thread(target=ask, daemon=True).start()
+        try:
+            if error := answers.get(timeout=TIMEOUT):
+                raise error
+        except Empty:
+            raise Interrupted("no answer from the group's coordinator") from None
 
     def commit(self) -> None:
         self.flush()
