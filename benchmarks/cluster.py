@@ -109,7 +109,7 @@ class ServeProcess:
         arguments = ["serve", "--brokers", brokers, *topics, "--port", self._port, *flags]
         with log.open("ab") as output:
             command = [sys.executable, "-m", module, *map(str, arguments)]
-            self.process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+            self.process = subprocess.Popen(command, stdout=output, stderr=output, process_group=0)
 
     def get(self, path: str) -> str | None:
         """The page, if it answers with success. Raises once the process has ended."""

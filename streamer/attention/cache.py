@@ -58,16 +58,17 @@ class KVCache:
             asked if np.array_equal(new, runs.asked) else Layout(slots, runs.offsets, new, self.device), asked
         )
 
-    def branch(self, trunk: Plan, offsets: NDArray[np.int64]) -> Plan:
-        """Continue from each of the trunk's asked events along a path of its own, sharing the past."""
+    def branch(self, trunk: Plan, rows: NDArray[np.int64], offsets: NDArray[np.int64]) -> Plan:
+        """Continue from these of the trunk's asked events, each along a path of its own, sharing the past."""
         first, seen = trunk.asked.reach
-        rows, lengths = len(seen), np.diff(offsets)
-        self._reserve(self._paged_slots + int(lengths[0] - seen[0]) * rows + 1)
+        width, lengths = len(seen), np.diff(offsets)
+        self._reserve(self._paged_slots + int(lengths[0] - seen[rows[0]]) * width + 1)
+        row = np.repeat(rows, lengths)
         position = np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
-        depth = position - np.repeat(seen, lengths)
-        shared = trunk.asked.slots.take(np.repeat(first, lengths) + position, mode="clip")
-        private = self._paged_slots + depth * rows + np.repeat(np.arange(rows), lengths)
-        layout = Layout(np.where(depth < 0, shared, private), offsets, np.ones(rows, np.int64), self.device)
+        depth = position - seen[row]
+        shared = trunk.asked.slots.take(first[row] + position, mode="clip")
+        slots = np.where(depth < 0, shared, self._paged_slots + depth * width + row)
+        layout = Layout(slots, offsets, np.ones(len(rows), np.int64), self.device)
         return Plan(layout, layout)
 
     def run(self, plan: Plan, network: Callable[..., Tensor], inputs: Sequence[NDArray[Any]]) -> Tensor:

@@ -1,5 +1,6 @@
 """The `streamer` program: picks the command, and turns what ends it into an exit status."""
 
+import gc
 import os
 import signal
 import sys
@@ -8,6 +9,15 @@ import streamer
 from streamer.cli.commands import COMMANDS, load_command, suggestion
 from streamer.errors import StreamerError
 from streamer.text import printable
+
+
+def program() -> int:
+    """`main` in a process of its own."""
+    # At Python's own pace, the collector would walk torch's objects for a second while loading and leaving.
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(argv: list[str] | None = None) -> int:

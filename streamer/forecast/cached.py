@@ -66,7 +66,7 @@ class CachedForecaster(ABC):
     def imagine(self, sequences: Sequences) -> Prediction:
         if self._trunk is None:  # the batch was too large to stay in the cache
             return self.recompute(sequences)
-        plan = self.cache.branch(self._trunk, sequences.offsets)
+        plan = self.cache.branch(self._trunk, sequences.case, sequences.offsets)
         return self.predict(
             sequences, self.cache.run(plan, self.encode, self._inputs(sequences, sequences.rows))
         )

@@ -73,6 +73,8 @@ def fit(events: Events) -> NGram:
 
 
 class NGramForecaster:
+    learns = True
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         self._name_hashes = np.zeros(0, np.uint64)

@@ -49,14 +49,16 @@ class CacheUse:
 class Forecaster(Protocol):
     """A model at work in one engine. One thread calls it, and no call does I/O."""
 
+    learns: bool  # whether `learn` changes its forecasts, which is worth smaller batches at first
+
     def forecast(self, sequences: Sequences) -> Prediction:
         """Forecast after each asked event. Changes nothing that a later forecast depends on."""
 
     def imagine(self, sequences: Sequences) -> Prediction:
         """Forecast along paths that have not happened, leaving the cache as it is.
 
-        There is one run for each row of the last `forecast`. Each is one imagined event longer than
-        at the previous call, and asks about that event alone.
+        A run's `case` is the row of the last `forecast` that it continues. It is one imagined event
+        longer than at the previous call, and asks about that event alone. Paths that end drop out.
         """
 
     def learn(self, prediction: Prediction) -> None:

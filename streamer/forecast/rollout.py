@@ -42,22 +42,24 @@ def roll_out(
     rows = sequences.rows
     shape = len(rows), horizon
     path = Path(np.zeros(shape, np.int32), np.zeros(shape), np.zeros(len(rows), np.int64))
-    activity, draws = first
-    totals, elapsed = np.zeros(draws.shape), np.zeros(len(rows))
-    for step in range(horizon):
+    live = np.flatnonzero(going)
+    sequences = replace(sequences.take(sequences.run[rows[live]], sequences.position[rows[live]] + 1), case=live)
+    activity, draws = first[0][live], first[1][live]
+    totals, elapsed = np.zeros(draws.shape), np.zeros(len(live))
+    for step in range(horizon if len(live) else 0):
         totals += draws[:, _deal(step)]
         median = np.sort(totals, axis=1)[:, len(DRAWS) // 2]
         wait, elapsed = median - elapsed, median
-        path.activity[:, step], path.wait[:, step] = activity, wait
-        path.length[going] += 1
-        if step + 1 == horizon or not going.any():
+        path.activity[live, step], path.wait[live, step], path.length[live] = activity, wait, step + 1
+        if step + 1 == horizon:
             break
-        if step == 0:
-            sequences = sequences.take(sequences.run[rows], sequences.position[rows] + 1)
         sequences = _extend(sequences, activity, wait)
-        going = going & ~(p_end(sequences) >= ENDS)
-        if going.any():
-            activity, draws = imagine(sequences)
+        kept = np.flatnonzero(~(p_end(sequences) >= ENDS))
+        if not len(kept):
+            break
+        if len(kept) < len(live):
+            sequences, live, totals, elapsed = sequences.take(kept), live[kept], totals[kept], elapsed[kept]
+        activity, draws = imagine(sequences)
     return path
 
 

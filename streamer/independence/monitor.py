@@ -48,6 +48,7 @@ class Monitor:
 
     def __init__(self, options: MonitorOptions | None = None) -> None:
         self._options = options or MonitorOptions()
+        self.graph_paused = False  # a graph that falls due meanwhile waits
         self._start(Ledger(graph_due=_GRAPH_FIRST))
 
     def observe(self, events: Events, watermark: int | None = None) -> list[Job]:
@@ -76,6 +77,10 @@ class Monitor:
             summary = {name: value for name, value in alert.items() if name != "kernels"}
             ledger.recent = [*ledger.recent, summary][-_RECENT_ALERTS:]
         return alerts
+
+    @property
+    def graph(self) -> Graph | None:
+        return self._ledger.graph
 
     def status(self) -> Status:
         ledger, events, clock = self._ledger, self._memory.events, self._memory.clock
@@ -199,7 +204,7 @@ class Monitor:
 
     def _graph_updates(self) -> Iterator[GraphUpdate]:
         ledger = self._ledger
-        if self._options.graph and ledger.screened >= ledger.graph_due:
+        if self._options.graph and not self.graph_paused and ledger.screened >= ledger.graph_due:
             ledger.graph_due = ledger.screened + min(ledger.screened, _GRAPH_PERIOD)
             yield GraphUpdate(int(self._memory.events["time"][-_GRAPH_WINDOW:][0]), self._memory.clock)
 

@@ -16,6 +16,7 @@ from streamer.kafka.stage import Batch, Output, Plan
 from streamer.kafka.topics import Outlet
 
 _COMMIT_EVERY = 30.0  # a restart reads this much again, which is cheaper than a snapshot for each batch
+_GRAPH_EVERY = 60.0  # at most. Only the status page shows it, and it costs more than all the screening
 
 
 class Report(NamedTuple):
@@ -36,6 +37,7 @@ class Monitoring:
         self._monitor: Monitor | None = None
         self._committed: list[dict[str, Any]] = []
         self._unsaved, self._due, self._restored = False, 0.0, (0, 0)
+        self._next_graph = 0.0
 
     def restore(self, partitions: Collection[int], records: Mapping[bytes, bytes]) -> None:
         self._monitor = Monitor(self._options)
@@ -49,7 +51,10 @@ class Monitoring:
 
     def process(self, batch: Batch) -> Output | None:
         assert self._monitor
+        graph, self._monitor.graph_paused = self._monitor.graph, time.monotonic() < self._next_graph
         alerts = self._monitor.process(batch.arrivals.events, batch.watermark)
+        if self._monitor.graph is not graph:
+            self._next_graph = time.monotonic() + _GRAPH_EVERY
         self._unsaved |= bool(len(batch.arrivals) or batch.dead_letters)
         if not (alerts or batch.last or time.monotonic() > self._due):
             return None

@@ -8,35 +8,36 @@ import signal
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from streamer.engine.core import EngineCore
 from streamer.errors import StreamerError
-from streamer.events.batch import Events
 from streamer.events.log import read_events
-from streamer.independence.monitor import Monitor
 from streamer.workflows.engines import Turn, check_activities, load_models, run_through
 from streamer.workflows.progress import progress
+from streamer.workflows.replay_monitor import Observer, monitor_beside
 from streamer.workflows.settings.replay import ReplaySettings
 
 log = logging.getLogger(__name__)
+_MOST_AHEAD = 100_000  # events; the monitor's tests come in bursts, which the engine need not wait for
 
 
 def replay(settings: ReplaySettings) -> None:
     if settings.out.exists() and settings.log.exists() and settings.out.samefile(settings.log):
         raise StreamerError(f"--out would overwrite the log {settings.log}. Name another file.")
     started = time.perf_counter()
-    with _terminated() as stop, _output(settings.out, stop) as file:
+    monitor = nullcontext() if settings.no_alerts else monitor_beside(settings.monitor_options())
+    with _terminated() as stop, _output(settings.out, stop) as file, monitor as observe:
         events = read_events(settings.log, settings.input_options())
         core = EngineCore(load_models(settings.model), settings.engine_options(durable=False, scoring=False))
         check_activities(core, events)
-        monitor = None if settings.no_alerts else Monitor(settings.monitor_options())
-        counts = _write_all(run_through(core, events, monitor), events, file, stop)
+        counts = _write_all(run_through(core, events), observe, len(events), file, stop)
     if stop.is_set():
         return
     counts = +counts
@@ -49,27 +50,29 @@ def replay(settings: ReplaySettings) -> None:
     log.info("Wrote %s in %.1f s: %s.", settings.out, seconds, ", ".join(details), extra={"counts": counts})
 
 
-def _write_all(turns: Iterator[Turn], events: Events, file: BinaryIO, stop: threading.Event) -> Counter[str]:
-    """One batch is encoded and written while the next is forecast."""
-    counts = Counter[str]()
-    done = 0
-    writing: Future[int] | None = None
+def _write_all(
+    turns: Iterator[Turn], observe: Observer | None, total: int, file: BinaryIO, stop: threading.Event
+) -> Counter[str]:
+    """Batches are monitored, encoded and written while later ones are forecast."""
+    counts, writing, done = Counter[str](), deque[tuple[int, Future[Turn]]](), 0
     with progress("Forecasting") as advance, ThreadPoolExecutor(1) as writer:
         for turn in turns:
-            if writing:
-                writing.result()
-            writing = writer.submit(_write, file, turn)
-            _count(turn, counts)
-            advance(done := done + len(turn.events), len(events))
+            alerts = observe(turn.events[turn.step.accepted], int(turn.events.time[-1])) if observe else None
+            advance(done := done + len(turn.events), total)
+            writing.append((done, writer.submit(_write, file, turn, alerts)))
+            while writing and (writing[0][1].done() or done - writing[0][0] > _MOST_AHEAD):
+                _count(writing.popleft()[1].result(), counts)
             if stop.is_set():
                 break
-        if writing:
-            writing.result()
+        for _, written in writing:
+            _count(written.result(), counts)
     return counts
 
 
-def _write(file: BinaryIO, turn: Turn) -> int:
-    return file.write(turn.lines())
+def _write(file: BinaryIO, turn: Turn, alerts: Future[list[dict[str, Any]]] | None) -> Turn:
+    turn = replace(turn, process_alerts=alerts.result()) if alerts else turn
+    file.write(turn.lines())
+    return turn
 
 
 def _count(turn: Turn, counts: Counter[str]) -> None:

@@ -88,7 +88,8 @@ def test_branches_equal_plain_attention_and_leave_the_pages_alone():
     paths = [[1, 2, 3, 1, 2, 3, 1, 2], [1, 2, 3] * 3, [4, 5]]
     for step in range(3):
         paths = [[*path, (row + step) % 7] for row, path in enumerate(paths)]
-        imagined = runs_of(paths, [0, 0, 1], [1, 1, 1])
-        result = cached(cache, cache.branch(trunk, imagined.offsets), imagined)
+        going = np.arange(3)[step:]
+        imagined = runs_of(paths[step:], going, [1] * len(going))
+        result = cached(cache, cache.branch(trunk, going, imagined.offsets), imagined)
         torch.testing.assert_close(result, plain(imagined, False), atol=1e-4, rtol=1e-4)
     assert torch.equal(cache.pool[:, :, trunk.new.slots], before)

@@ -105,8 +105,10 @@ def test_an_imagined_event_is_forecast_as_a_real_one_and_leaves_no_trace(model):
     two, three, four = (sequences.take(runs, np.full(len(runs), length)) for length in (2, 3, 4))
     other = replace(three, activity=np.where(three.position == 2, three.activity[0], three.activity))
     forecaster.forecast(two)
+    three, four = (replace(each, case=np.arange(len(runs))) for each in (three, four))
+    going = four.take(np.arange(1, len(runs), 2))
     assert_same(forecaster.imagine(three), start(model)[0].forecast(three))
-    assert_same(forecaster.imagine(four), start(model)[0].forecast(four))
+    assert_same(forecaster.imagine(going), start(model)[0].forecast(going))
     assert_same(forecaster.forecast(other), start(model)[0].forecast(other))
 
 

@@ -1,6 +1,6 @@
 """The GPU path against the CPU's. Without a GPU it runs on the CPU, around a stand-in for FlashAttention."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 
 import numpy as np
@@ -50,7 +50,7 @@ def stream(model, device):
         prediction = forecaster.forecast(cases.take(runs, np.full(len(runs), length)))
         forecaster.learn(prediction)
         yield prediction
-    yield forecaster.imagine(cases.take(runs, np.full(len(runs), 8)))
+    yield forecaster.imagine(replace(cases.take(runs, np.full(len(runs), 8)), case=np.arange(len(runs))))
     yield forecaster.forecast(cases)
 
 

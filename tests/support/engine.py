@@ -32,6 +32,8 @@ class Echo:
 
 
 class EchoForecaster:
+    learns = True
+
     def __init__(self, vocabulary):
         self.vocabulary = vocabulary
 

@@ -36,6 +36,7 @@ class Stubborn:
     wait: float
     id: str = "stubborn@1"
     kind: str = "stubborn"
+    learns = False
 
     def start(self, runtime):
         self._vocabulary = runtime.vocabulary

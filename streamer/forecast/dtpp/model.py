@@ -93,6 +93,8 @@ def load(folder: Folder) -> DtppModel:
 class DtppForecaster(CachedForecaster):
     """Its weights never change, so it has nothing to learn or to snapshot."""
 
+    learns = False
+
     def __init__(self, model: DtppModel, runtime: Runtime) -> None:
         shape = model.shape
         super().__init__(CacheShape(shape.layers, shape.heads, shape.head_width, sink=True), runtime)

@@ -12,6 +12,7 @@ BANDS = waits.BINS // 2 + 1  # ties, then the wait bins in pairs
 _KEPT = 96
 _SPACING = np.linspace(0, 1, _KEPT)
 _LOG_EDGES = np.log(np.concatenate([[1e-6], waits.EDGES[2::2], [1e12]]))
+_BAND_ENDS = np.arange(1.0, BANDS + 1)
 
 
 def band_of(bins: NDArray[Any]) -> NDArray[Any]:
@@ -30,35 +31,55 @@ class Cohorts:
         return np.interp(times, self.times, self.counts, left=0) if len(self.times) else np.zeros(len(times))
 
     def add_events(self, times: NDArray[np.float64]) -> None:
-        knots = np.union1d(self.times, times)
-        counts = self.count_by(knots) + np.sort(times).searchsorted(knots, "right")
-        if len(knots) > 2 * _KEPT:
-            kept = np.unique(counts.searchsorted(counts[-1] + 1 - counts[-1] ** _SPACING))
-            knots, counts = knots[kept], counts[kept]
-        self.followed = _merged(self.followed, knots.searchsorted(self.times), len(knots))
-        self.times, self.counts = knots, counts
+        times = np.sort(times)
+        knots = np.sort(np.concatenate([self.times, times]))
+        counts = self.count_by(knots) + times.searchsorted(knots, "right")
+        self.times, self.counts, self.followed = _regrouped(knots, counts, self.times, self.followed)
 
     def add_transitions(self, times: NDArray[np.float64], bins: NDArray[Any]) -> None:
         if len(times) and not len(self.times):  # their first events came before this context began
             self.add_events(times)
-        np.add.at(self.followed.reshape(-1), self.times[:-1].searchsorted(times) * BANDS + band_of(bins), 1.0)
+        _count_in(self.followed, self.times[:-1].searchsorted(times), band_of(bins))
 
-    def waits(self, now: float, memory: float) -> NDArray[np.float64]:
-        """Kaplan-Meier's chance of each band, which allows for the events that are still waiting.
+    def waits(self, now: float, memories: tuple[float, ...]) -> NDArray[np.float64]:
+        """Kaplan-Meier's chance of each band, [memories, BANDS], which allows for the events still waiting.
 
-        An event counts half once `memory` newer ones have come. What is missing from 1 was never followed.
+        An event counts half once a memory's worth of newer ones have come. The rest were never followed.
         """
-        reached = np.interp(np.log(np.maximum(now - self.times, 1e-6)), _LOG_EDGES, np.arange(1.0, BANDS + 1))
-        return _kaplan_meier(self.counts, self.followed, reached, memory)
+        reached = np.interp(np.log(np.maximum(now - self.times, 1e-6)), _LOG_EDGES, _BAND_ENDS)
+        return np.array([_kaplan_meier(self.counts, self.followed, reached, memory) for memory in memories])
 
 
 @compiled
-def _merged(rows: Any, places: Any, count: int) -> Any:
-    merged = np.zeros((count, BANDS))
-    for row, place in enumerate(places):
-        for band in range(BANDS):
-            merged[place, band] += rows[row, band]
-    return merged
+def _regrouped(knots: Any, counts: Any, old_knots: Any, followed: Any) -> tuple[Any, Any, Any]:
+    """The distinct knots, thinned if they are many, and the old cohorts' transitions summed under them."""
+    distinct = 1
+    for i in range(1, len(knots)):
+        distinct += knots[i] > knots[i - 1]
+    kept, mark, old = 0, _KEPT - 1, 0
+    merged = np.zeros((min(distinct, 2 * _KEPT), BANDS))
+    total = counts[-1]
+    due = total + 1 - total ** _SPACING[mark]
+    for i in range(len(knots)):
+        last = i + 1 == len(knots)
+        if not last and (knots[i] == knots[i + 1] or (distinct > 2 * _KEPT and counts[i] < due)):
+            continue
+        while distinct > 2 * _KEPT and mark > 0 and counts[i] >= due:
+            mark -= 1
+            due = total + 1 - total ** _SPACING[mark]
+        knots[kept], counts[kept] = knots[i], counts[i]
+        while old < len(old_knots) and old_knots[old] <= knots[i]:
+            for band in range(BANDS):
+                merged[kept, band] += followed[old, band]
+            old += 1
+        kept += 1
+    return knots[:kept], counts[:kept], merged[:kept]
+
+
+@compiled
+def _count_in(table: Any, rows: Any, columns: Any) -> None:
+    for i in range(len(rows)):
+        table[rows[i], columns[i]] += 1
 
 
 @compiled

@@ -24,6 +24,8 @@ class Answer(NamedTuple):
 
 
 class ContextLearner(CachedForecaster):
+    learns = True
+
     def __init__(self, shape: CacheShape, identity_width: int, runtime: Runtime, context: Context) -> None:
         super().__init__(shape, runtime)
         self.context = context

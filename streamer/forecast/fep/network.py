@@ -14,7 +14,7 @@ from streamer.forecast.fep.briefing import SITUATION, Told
 from streamer.forecast.fep.encoder import Encoder
 from streamer.forecast.fep.heads import NEXT_VIEWS, WAIT_VIEWS, ActivityHead, WaitHead
 from streamer.forecast.fep.relevance import STATISTICS
-from streamer.forecast.fep.shelf import STANDING
+from streamer.forecast.fep.standing import STANDING
 from streamer.forecast.fep.traits import DISTANCES, Trait
 from streamer.forecast.fep.transitions import KEY_WIDTH
 

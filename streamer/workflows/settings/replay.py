@@ -1,7 +1,7 @@
 """The settings of `streamer replay`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from streamer.workflows.settings.base import Flag
 from streamer.workflows.settings.engine import EngineSettings
@@ -15,6 +15,8 @@ class PipelineSettings(EngineSettings, MonitorSettings, InputSettings):
 
 class ReplaySettings(PipelineSettings):
     """Replay"""
+
+    share_of_cores: ClassVar[float] = 0.5  # the monitor and the writer need the rest
 
     log: Annotated[Path, Flag("LOG", positional=True)]
     """The event log: CSV, TSV, JSON Lines, Parquet, xlsx or XES, gzipped or not."""

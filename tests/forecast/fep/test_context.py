@@ -68,7 +68,7 @@ def test_kaplan_meier_leaves_out_the_cases_that_never_go_on():
     cohorts, times = Cohorts(), np.arange(1000.0)
     cohorts.add_events(times)
     cohorts.add_transitions(times[:900:4], waits.bin_of(np.full(225, 100.0)))
-    chances = cohorts.waits(1000, memory=1e6)
+    [chances] = cohorts.waits(1000, memories=(1e6,))
     assert chances[band_of(waits.bin_of(100.0))] == chances.sum() == pytest.approx(0.25, abs=0.02)
 
 
