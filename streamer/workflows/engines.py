@@ -80,4 +80,5 @@ def warm_up(models: list[Model], options: EngineOptions) -> None:
         turn.lines()
     state = {key: value for _, key, value in core.changes() if value}
     core.restore(0, state)
+    core.snapshot()
     core.step(events[-1:], None)

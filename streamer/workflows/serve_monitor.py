@@ -158,7 +158,7 @@ def _run_monitor(settings: ServeSettings, partitions: int, uplink: _Uplink, stop
 
     group, source = Names(settings.group_name).monitor_group, InputSource(Decoder(settings.input_options()))
     terms = settings.guarantee == "exactly-once", settings.start == "latest"
-    plan = Plan("monitor", group, settings.input_topic, source, *terms, whole=True, linger=0.2)
+    plan = Plan("monitor", group, settings.input_topic, source, *terms, whole=True, linger=0.5)
     client = open_client(settings.connection(group))
     with suppress(Stopped), closing(patiently(client.admin, stop, waiting)) as admin:
         topic = settings.alert_topic or settings.output_topic

@@ -24,9 +24,9 @@ CACHE = Path(__file__).parents[2] / ".tools"
 USER, PASSWORD = "streamer", "a-password-for-tests"
 HOST = "127.0.0.1"
 
-# The first compiler tier alone starts twice as fast, which suits tests; benchmarks ask for all tiers.
-LIGHT_JVM = ["-Xmx512m", "-XX:TieredStopAtLevel=1"]
-FULL_JVM = ["-Xmx1g"]
+# The first compiler tier alone starts twice as fast, which suits tests. Benchmarks get Kafka's own flags.
+LIGHT_JVM = ["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
+FULL_JVM = ["-Xms1g", "-Xmx1g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:MaxInlineLevel=15"]
 ONE_NODE = {
     "process.roles": "broker,controller",
     "node.id": 1,
@@ -84,7 +84,7 @@ class Broker:
     def __init__(self, port: int | None = None, *, secure: bool = False, quick: bool = True) -> None:
         jvm = LIGHT_JVM if quick else FULL_JVM
         log_level = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
-        self._java = ["java", *jvm, "-XX:+UseSerialGC", log_level, "-cp", f"{jars()}/*"]
+        self._java = ["java", *jvm, log_level, "-cp", f"{jars()}/*"]
         self._process: subprocess.Popen | None = None
         self.folder = Path(tempfile.mkdtemp(prefix="streamer-kafka-"))
         self._ports = {"PLAIN": port or free_port(), "CONTROLLER": free_port()}

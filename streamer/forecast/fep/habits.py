@@ -7,6 +7,7 @@ over every transition so far, and so finds effects that are sharp or that a shel
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from streamer.attention import simd
@@ -61,13 +62,13 @@ class Habits:
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """What a snapshot keeps: the counts, and the rows that have learned most."""
-        learned = self._squares.sum(1)
+        learned = self._squares[:, 0] + self._squares[:, 1]
         rows = np.flatnonzero(learned)
-        rows = rows[np.argsort(-learned[rows], kind="stable")[:_STORED_ROWS]]
+        rows = np.sort(rows[np.argsort(-learned[rows])[:_STORED_ROWS]])
         pairs = np.nonzero(self._counts)
         return {
             "rows": rows.astype(np.int32),
-            "weights": self._weights[rows].astype(np.float16),
+            "weights": torch.from_numpy(self._weights[rows]).half().numpy(),
             "squares": self._squares[rows],
             "pairs": np.array(pairs),
             "counts": self._counts[pairs],

@@ -45,7 +45,7 @@ class Shelf:
         self.wait_shape = waits.EVEN_SHAPE
         self.followed = [0.0, 0.0]  # the chance that another event comes, by the short and the long memory
         self.wait_counts = np.zeros(waits.BINS, np.int64)
-        self.version = self._surveyed = 0
+        self.version = self._surveyed = self._gathered = 0
         self._new_events: list[NDArray[np.float64]] = []
         self._new: list[Transitions] = []
 
@@ -57,12 +57,13 @@ class Shelf:
 
     def offer(self, transitions: Transitions) -> None:
         self._new.append(transitions)
+        self._gathered += len(transitions.facts)
 
     @property
     def due(self) -> bool:
         """Settling costs as much for one transition as for hundreds, so a large shelf lets a few gather."""
-        gathered = sum(len(each.facts) for each in self._new)
-        return gathered > len(self) // 16 or len(self._new_events) > _MOST_BATCHES
+        patience = max(len(self) // 16, min(self.offered // 128, len(self) // 2))
+        return self._gathered > patience or len(self._new_events) > _MOST_BATCHES
 
     def settle(self, now: float, limit: int) -> None:
         """Take in what has gathered, and keep the `limit` transitions that best earn a place."""
@@ -74,7 +75,7 @@ class Shelf:
             self.offered += len(new.facts)
             self.cohorts.add_transitions(new.facts["time"], waits.bin_of(new.facts["wait"]))
             self.shelve(new, now, limit)
-        self._new_events, self._new = [], []
+        self._new_events, self._new, self._gathered = [], [], 0
 
     def shelve(self, new: Transitions, now: float, limit: int) -> None:
         """For transitions that have their serials, and that the cohorts have counted."""

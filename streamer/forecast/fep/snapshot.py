@@ -4,22 +4,25 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from streamer.compiled import compiled
 from streamer.errors import StreamerError
 from streamer.events.batch import SECOND
 from streamer.forecast.fep.context import Context
 from streamer.forecast.fep.traits import describe
 from streamer.forecast.fep.transitions import TRANSITION, Transitions
-from streamer.forecast.sequences import Sequences, offsets_of
+from streamer.forecast.sequences import Sequences, offsets_of, spans
 
 FORMAT = 1
 _COHORT_FIELDS = ("times", "counts", "followed")
 # A history in memory is a string of these. The first holds the run's `skipped` and `started`.
 _EVENT = np.dtype([("activity", "<i4"), ("time", "<i8")])
+_MIX = -7_046_029_254_386_353_131
 
 
 def histories_of(sequences: Sequences, events: NDArray[np.int64]) -> NDArray[np.object_]:
@@ -37,16 +40,18 @@ def histories_of(sequences: Sequences, events: NDArray[np.int64]) -> NDArray[np.
 def contents(context: Context) -> tuple[Sequences, NDArray[np.int64], NDArray[np.void]]:
     """Runs that hold every shelved history, and shelf by shelf each transition's first event and facts."""
     shelves = context.shelves.values()
-    histories = [history for shelf in shelves for history in shelf.source[: len(shelf)]]
-    longest, run_of = _longest(histories)
-    packed, lengths = np.frombuffer(b"".join(longest), _EVENT), _event_counts(longest)
-    heads = offsets_of(lengths + 1)[:-1]
-    events = np.delete(packed, heads)
+    histories = np.concatenate([shelf.source[: len(shelf)] for shelf in shelves]).tolist()
+    packed = np.frombuffer(b"".join(histories), _EVENT)
+    sizes = np.fromiter(map(len, histories), np.int64, len(histories)) // _EVENT.itemsize
+    starts = offsets_of(sizes)
+    longest, run_of = np.unique(_extensions(packed, starts, (-sizes).argsort()), return_inverse=True)
+    lengths, heads = sizes[longest] - 1, starts[longest]
+    events = packed.take(spans(heads + 1, lengths))
     runs = _runs(
         lengths, events["activity"], events["time"], packed["activity"][heads], packed["time"][heads]
     )
     facts = np.concatenate([shelf.facts for shelf in shelves], dtype=TRANSITION)
-    return runs, runs.offsets[run_of] + _event_counts(histories) - 1, facts
+    return runs, runs.offsets[run_of] + sizes - 2, facts
 
 
 def pack(context: Context, names: list[str]) -> bytes:
@@ -141,16 +146,19 @@ def _runs(
     return replace(whole, skipped=skipped.astype(np.int64), started=started.copy())
 
 
-def _longest(histories: list[bytes]) -> tuple[list[bytes], NDArray[np.int64]]:
-    """The histories that no other extends, and for each history one of those that begins with it."""
-    runs: list[bytes] = []
-    run_of = np.empty(len(histories), np.int64)
-    for index in sorted(range(len(histories)), key=histories.__getitem__, reverse=True):
-        if not runs or not runs[-1].startswith(histories[index]):
-            runs.append(histories[index])
-        run_of[index] = len(runs) - 1
-    return runs, run_of
-
-
-def _event_counts(histories: list[bytes]) -> NDArray[np.int64]:
-    return np.fromiter(map(len, histories), np.int64, len(histories)) // _EVENT.itemsize - 1
+@compiled
+def _extensions(packed: Any, starts: Any, longest_first: Any) -> NDArray[np.int64]:
+    """For each history, one that begins with it and that no other extends. They are told apart by hash."""
+    extension, known = np.zeros(len(longest_first), np.int64), {np.int64(0): np.int64(0)}
+    hashes = np.zeros(starts[-1], np.int64)
+    for history in longest_first:
+        size, mixed = starts[history + 1] - starts[history], np.int64(0)
+        for i in range(size):
+            event = packed[starts[history] + i]
+            mixed = ((mixed ^ mixed >> 29) + event.activity + 1) * _MIX
+            hashes[i] = mixed = ((mixed ^ mixed >> 29) + event.time) * _MIX
+        if mixed not in known:
+            for i in range(size):
+                known[hashes[i]] = history
+        extension[history] = known[mixed]
+    return extension
