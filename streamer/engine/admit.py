@@ -98,6 +98,7 @@ def admit(
     """One MOVE per row, case by case in order of arrival, and runs that ask about the `asked` ones."""
     order = slots.argsort(kind="stable")
     ordered = slots[order]
+    store.reserve_ids(events.event_id)
     store.reserve(ordered, np.ones(len(order), np.int64))
     moves, runs = np.zeros(len(order), MOVE), np.zeros(len(order) + 1, RUN)
     moves["row"], moves["slot"] = order, ordered

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from streamer.engine import census
 from streamer.engine.admit import SKIPS, Outcome, activity_codes, admit, rules_of
 from streamer.engine.alerts import CaseAlert, in_order
-from streamer.engine.devices import Timed, Timing, choose_device, is_out_of_memory, return_freed_memory
+from streamer.engine.devices import Timed, Timing, choose_device, is_out_of_memory
 from streamer.engine.durable import Journals
 from streamer.engine.forecasts import Forecasts, Layout, Step
+from streamer.engine.heap import return_freed_memory
 from streamer.engine.held import Sequels
 from streamer.engine.history import History
 from streamer.engine.options import EngineOptions

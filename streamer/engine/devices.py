@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import sys
 import time
 from collections import deque
@@ -32,12 +31,6 @@ def choose_device(wanted: str) -> str:
 
 def is_out_of_memory(error: BaseException) -> bool:
     return "torch" in sys.modules and isinstance(error, sys.modules["torch"].OutOfMemoryError)
-
-
-def return_freed_memory() -> None:
-    """glibc keeps freed blocks that lie below one in use, unless it is asked."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
 
 
 class Timed:

@@ -174,6 +174,7 @@ class Journal:
         if len(rows) != len(slots) or added.min(initial=0) < 0 or added.sum() != len(events):
             raise ValueError("an entry's parts do not agree")
         order = slots.argsort()
+        self._store.reserve_ids(events["id"])
         self._store.reserve(slots[order], added[order])
         ends = np.cumsum([len(changes.ids) for _, changes in entries])
         numbers = np.repeat([number for number, _ in entries], np.diff(ends, prepend=0))

@@ -17,6 +17,7 @@ NEVER = np.iinfo(np.int64).max
 FREE = -1
 
 EVENT = np.dtype([("time", "<i8"), ("id", "<u8"), ("activity", "<i4")])
+_UNNAMED_EVENT = np.dtype([("time", "<i8"), ("id", "u1"), ("activity", "<i4")])  # its id is always 0
 
 # All that is true of a case besides its events. The journal stores exactly this.
 FACTS = np.dtype(
@@ -64,7 +65,7 @@ class CaseStore:
     def __init__(self) -> None:
         self.table = np.zeros(0, CASE)
         self.ids = np.zeros(0, object)
-        self.events = np.zeros(0, EVENT)
+        self.events = np.zeros(0, _UNNAMED_EVENT)
         self.slots: dict[int, dict[str, int]] = {}
         self._free: list[int] = []
         self._top = 0
@@ -100,7 +101,8 @@ class CaseStore:
 
     def histories(self, slots: NDArray[np.int64]) -> NDArray[Any]:
         """These cases' events, end to end."""
-        return self.events.take(spans(self.table["start"][slots], self.table["length"][slots]))
+        places = spans(self.table["start"][slots], self.table["length"][slots])
+        return self.events.take(places).astype(EVENT, copy=False)
 
     def whole(self, slots: NDArray[np.int64]) -> Sequences:
         events = self.histories(slots)
@@ -122,6 +124,11 @@ class CaseStore:
             self.events["time"][start],
             np.zeros(len(slots), bool),
         )
+
+    def reserve_ids(self, event_ids: NDArray[np.uint64]) -> None:
+        """Call it before events are added. Most streams have no ids, and save a third of the memory."""
+        if self.events.dtype != EVENT and event_ids.any():
+            self.events = self.events.astype(EVENT)
 
     def reserve(self, slots: NDArray[np.int64], more: NDArray[np.int64]) -> None:
         """Make room for `more` events in each entry of `slots`, in which equal slots are adjacent."""

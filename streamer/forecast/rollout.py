@@ -43,7 +43,9 @@ def roll_out(
     shape = len(rows), horizon
     path = Path(np.zeros(shape, np.int32), np.zeros(shape), np.zeros(len(rows), np.int64))
     live = np.flatnonzero(going)
-    sequences = replace(sequences.take(sequences.run[rows[live]], sequences.position[rows[live]] + 1), case=live)
+    sequences = replace(
+        sequences.take(sequences.run[rows[live]], sequences.position[rows[live]] + 1), case=live
+    )
     activity, draws = first[0][live], first[1][live]
     totals, elapsed = np.zeros(draws.shape), np.zeros(len(live))
     for step in range(horizon if len(live) else 0):

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.interpolate import BSpline
 
 from streamer.independence.histories import Floats
 
@@ -56,6 +55,8 @@ class Spline:
     @classmethod
     def with_knots(cls, axis: LagAxis, inner: Floats, degree: int) -> Spline:
         """`inner` holds the interior knots, warped."""
+        from scipy.interpolate import BSpline  # slow to load, and `serve` imports this to read a graph
+
         knots = np.concatenate([np.zeros(degree + 1), inner, np.full(degree + 1, axis.length)])
         functions = BSpline.construct_fast(knots, np.eye(len(inner) + degree + 1), degree)
         table = functions((np.arange(CELLS) + 0.5) * (axis.length / CELLS))

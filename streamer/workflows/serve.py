@@ -13,6 +13,7 @@ from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from threading import Event, Timer
 
+from streamer.engine.heap import share_one_heap
 from streamer.errors import StreamerError
 from streamer.kafka.clients import Stopped, open_client, patiently
 from streamer.kafka.port import Admin
@@ -29,6 +30,7 @@ _INPUT_PATIENCE = 20.0  # for a producer that starts at the same time and create
 
 
 def serve(settings: ServeSettings) -> None:
+    share_one_heap()
     stop, health = Event(), Health()
     page = StatusPage(f"{settings.input_topic} → {settings.output_topic}")
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -53,9 +55,7 @@ def serve(settings: ServeSettings) -> None:
 
                 roles += forecast_roles(settings, client, admin, partitions, health, stop)
             gc.freeze()  # or each full collection walks all of torch, which shows in the slowest latencies
-            sys.setswitchinterval(
-                0.0005
-            )  # a commit is many short steps on other threads; each waits this long
+            sys.setswitchinterval(0.0005)  # each of a commit's many short steps waits this long for its turn
             _run_together(roles, stop)
     log.info("Stopped")
 

@@ -14,6 +14,7 @@ from threading import Event, Thread
 from typing import TYPE_CHECKING, Any
 
 from streamer import metrics
+from streamer.engine.heap import share_one_heap
 from streamer.errors import StreamerError
 from streamer.web.health import Health
 from streamer.web.readings import by_label
@@ -124,6 +125,7 @@ class _Uplink(logging.Handler):
 
 def _monitor(settings: ServeSettings, partitions: int, pipe: Pipe) -> None:
     os.nice(10)
+    share_one_heap()
     stop, uplink = Event(), _Uplink(pipe)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
