@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 SIMULATED = ["startup", "readers", "memory", "restore", "restore --backlog", "independence speed"]
-REAL = ["engine", "serve", "independence logs", "monitor cost"]
+REAL = ["engine", "growth", "serve", "independence logs", "monitor cost"]
 
 
 def main():

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from benchmarks.tables import print_table
 from streamer.engine.core import EngineCore
 from streamer.engine.options import EngineOptions
 from streamer.events.batch import SECOND, Events, Kind
@@ -109,6 +110,20 @@ def measure(
     )
 
 
+def row_of(name: str, **setup) -> dict[str, str]:
+    quiet, planted = (measure(**setup, stalled=share) for share in (0, 0.02))
+    return {
+        "set-up": name,
+        "set rate": f"{setup['rate']:.1%}",
+        "overdue": f"{quiet.overdue:.3%}",
+        "in warm-up": f"{quiet.overdue_in_warm_up:.3%}",
+        "unexpected": f"{quiet.unexpected:.3%}",
+        "stalls caught": f"{planted.caught:.0%}",
+        "days": f"{planted.days_to_catch:.0f}",
+        "strays caught": f"{planted.strays_caught:.0%}",
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=20_000)
@@ -123,16 +138,10 @@ def main() -> None:
         "fitted FEP, frozen": {"model": fitted, "frozen": True},
     }
     print(f"{model.id}, {arguments.cases:,} cases over {DAYS} days\n")
-    print("| set-up | set rate | overdue | in warm-up | unexpected | stalls caught | days | strays caught |")
-    print("|---" * 8 + "|")
-    for (name, setup), rate in itertools.product(setups.items(), (0.001, 0.01)):
-        quiet, planted = (
-            measure(**setup, cases=arguments.cases, rate=rate, stalled=share, seed=arguments.seed)
-            for share in (0, 0.02)
-        )
-        false = (f"{share:.3%}" for share in (quiet.overdue, quiet.overdue_in_warm_up, quiet.unexpected))
-        caught = f"{planted.caught:.0%}", f"{planted.days_to_catch:.0f}", f"{planted.strays_caught:.0%}"
-        print("|", " | ".join([name, f"{rate:.1%}", *false, *caught]), "|", flush=True)
+    print_table(
+        row_of(name, rate=rate, cases=arguments.cases, seed=arguments.seed, **setup)
+        for (name, setup), rate in itertools.product(setups.items(), (0.001, 0.01))
+    )
 
 
 if __name__ == "__main__":

@@ -1,14 +1,13 @@
 """DTPP beside its paper and on real process logs, and `evaluate` on the largest log that it takes."""
 
 import tempfile
-import time
 from contextlib import redirect_stdout
 from io import StringIO
 
 import numpy as np
 import polars as pl
 
-from benchmarks.tables import evaluation_logs, parser_of, print_table, real_data
+from benchmarks.tables import evaluation_logs, parser_of, print_table, real_data, timed
 from streamer.cli.main import main
 from streamer.events.batch import SECOND, Events
 from streamer.events.log import read_events
@@ -29,10 +28,9 @@ def read_split(path, split):
     return Events.of(frame["case_id"].to_numpy(), frame["activity"].to_numpy(), times.to_numpy())
 
 
-def timed(function, *arguments):
-    wall, cpu = time.perf_counter(), time.process_time()
-    result = function(*arguments)
-    return result, f"{time.perf_counter() - wall:.0f} s ({time.process_time() - cpu:.0f} s of CPU)"
+def with_duration(function, *arguments):
+    result, wall, cpu = timed(lambda: function(*arguments))
+    return result, f"{wall:.0f} s ({cpu:.0f} s of CPU)"
 
 
 def transport_distance(model, events):
@@ -46,7 +44,7 @@ def paper():
     for name, time_model in (("taxi", "auto"), ("taxi", "markov"), ("taobao", "auto")):
         path = real_data() / "tpp" / f"{name}.parquet"
         train, dev, test = (read_split(path, split) for split in ("train", "dev", "test"))
-        model, took = timed(fit, train, Recipe(time_model), dev)
+        model, took = with_duration(fit, train, Recipe(time_model), dev)
         live = score([model], test).summary()
         judge_times = name != "taobao"  # its test file holds no long waits
         yield {
@@ -65,7 +63,7 @@ def processes():
     for path in evaluation_logs():
         events = read_events(path)
         test = newest(events)
-        model, took = timed(fit, events[~test])
+        model, took = with_duration(fit, events[~test])
         summaries = [score([each], events, test).summary() for each in (ngram.fit(events[~test]), model)]
         scores.append([(each["accuracy"], each["nmae"]) for each in summaries])
         given_time = f"{model.given_time(events[test]).correct.mean():.1%}"
@@ -83,7 +81,7 @@ def largest():
         log, page = f"{folder}/log.parquet", f"{folder}/report.html"
         pl.DataFrame(columns | {"timestamp": times.ravel()}).write_parquet(log)
         with redirect_stdout(StringIO()):
-            status, took = timed(main, ["evaluate", log, "--report", page])
+            status, took = with_duration(main, ["evaluate", log, "--report", page])
     yield {
         "events": cases * length,
         "activities": activities,

@@ -1,10 +1,11 @@
 """The engine and `replay` beside what a user would assemble, beside their floor, and on awkward inputs.
 
-python -m benchmarks.engine [baselines] [replay] [shapes] [fit] [--dtpp FOLDER]
+python -m benchmarks.engine [baselines] [replay] [shapes] [--dtpp FOLDER]
 
 FOLDER keeps the DTPP that is trained on bpi2012, for the next run.
 """
 
+import os
 import statistics
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import tempfile
 import time
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -21,7 +23,7 @@ from torch.profiler import ProfilerActivity, profile, record_function
 
 import streamer
 from benchmarks.baselines import Recompute
-from benchmarks.cluster import frame_of, save_model
+from benchmarks.cluster import frame_of
 from benchmarks.outlook import Log
 from benchmarks.tables import parser_of, print_table, real_data
 from streamer.attention import cpu
@@ -33,8 +35,6 @@ from streamer.forecast.fep.model import pretrained
 from streamer.forecast.sequences import Sequences
 from streamer.forecast.vocabulary import Vocabulary
 from streamer.workflows.engines import run_through, warm_up
-from streamer.workflows.fit import fit_folders
-from streamer.workflows.settings.fit import TrainingSettings
 
 AS_REPLAY = EngineOptions(durable=False, scoring=False, device="cpu")
 FLOOR = {"aten::addmm", "aten::addmm_", "aten::mm", "aten::bmm", "attention"}
@@ -56,19 +56,25 @@ def once(function, *arguments, **options):
     return seconds(lambda: lambda: function(*arguments, **options), runs=1)
 
 
+def as_commands_do():
+    """`serve` and `replay` give the engine half of the cores. The baselines keep them all."""
+    return threadpool_limits(max(os.cpu_count() // 2, 1), "openmp")
+
+
 def engine_run(models, events, **options):
     core = EngineCore(models, replace(AS_REPLAY, **options))
     return lambda: sum(1 for _ in run_through(core, events))
 
 
 def engine_rate(models, events, **options):
-    return len(events) / once(engine_run(models, events, **options))
+    with as_commands_do():
+        return len(events) / once(engine_run(models, events, **options))
 
 
 def floor_rate(models, events, **options):
     """The rate if the engine did nothing but its matrix products and attention kernels."""
     run = engine_run(models, events, **options)
-    with ExitStack() as stack:
+    with as_commands_do(), ExitStack() as stack:
         for home, name in ((cpu, "_attend"), (fep_forecaster, "read_on_cpu")):
             stack.enter_context(patch.object(home, name, record_function("attention")(getattr(home, name))))
         with profile(activities=[ProfilerActivity.CPU]) as trace:
@@ -99,9 +105,7 @@ def measure_recompute(model, log):
     def batched(size):
         return lambda: [baseline.forecast_batch(cases, batch) for batch in drawn.reshape(-1, size)]
 
-    return single, max(
-        len(drawn) / seconds(lambda size=size: batched(size)) for size in (64, 256, 1024, 4096)
-    )
+    return single, len(drawn) / min(seconds(partial(batched, size)) for size in (64, 256, 1024, 4096))
 
 
 def set_ups(log):
@@ -145,7 +149,7 @@ def command_seconds(*arguments):
 
 def replay(log):
     with tempfile.TemporaryDirectory() as scratch:
-        dtpp = ["--model", save_model(Path(scratch) / "dtpp", getattr(log.dtpp, "model", log.dtpp).folder)]
+        dtpp = ["--model", log.dtpp_path]
         for model, flags, stand_in in ((log.dtpp, dtpp, log.dtpp), (pretrained(), [], log.fep)):
             for size in (70_000, 700_000):
                 events, single = repeated(log.events, size), recompute_rates(stand_in, log)[0]
@@ -211,17 +215,8 @@ def shapes(log):
         yield {"µs an event, frozen": name} | {kind: f"{cost:,.1f}" for kind, cost in costs.items()}
 
 
-def fit(log):
-    for size in (20_000, 200_000):
-        row = {"`fit` on bpi2012, events": f"{size:,}"}
-        for kind in ("fep", "dtpp"):
-            spent = once(fit_folders, [kind], log.events[:size], TrainingSettings())
-            row[f"{kind.upper()}, seconds"] = f"{spent:.1f}"
-        yield row
-
-
 def main():
-    parser = parser_of(__doc__, {part.__name__: part for part in (baselines, replay, shapes, fit)})
+    parser = parser_of(__doc__, {part.__name__: part for part in (baselines, replay, shapes)})
     parser.add_argument("--dtpp", type=Path)
     given = parser.parse_args()
     log = Log(real_data() / "eval" / "bpi2012.parquet", given.dtpp)

@@ -1,6 +1,7 @@
 """FEP's scores on logs that it was not pretrained on.
 
-python -m benchmarks.fep [scores] [start] [bounded] [invariance] [designs] [--model DIR] [--designs FOLDER]
+python -m benchmarks.fep [scores] [start] [bounded] [batches] [invariance] [designs] [--model DIR]
+                         [--designs FOLDER]
 
 FOLDER holds a model for each design, under its name. Any that is missing is pretrained, and saved there.
 """
@@ -31,8 +32,8 @@ def logs():
     return {path.stem: read_events(path) for path in evaluation_logs()}
 
 
-def marks(model, events, test, frozen=True):
-    summary = score([model], events, test, frozen=frozen).summary()
+def marks(model, events, test, frozen=True, **options):
+    summary = score([model], events, test, frozen=frozen, **options).summary()
     return np.array([100 * summary["accuracy"], summary["nmae"]])
 
 
@@ -89,6 +90,13 @@ def bounded(model, _):
     return by_log(columns, logs())
 
 
+def batches(model, _):
+    def learning(**options):
+        return lambda events: marks(model, events, newest(events), frozen=False, **options)
+
+    return by_log({"growing batches": learning(), "batches of 64 at most": learning(max_batch=64)}, logs())
+
+
 def invariance(model, _):
     def scaled(factor):
         return lambda events: frozen(
@@ -139,7 +147,7 @@ def designs(_, given):
 
 def main():
     parser = parser_of(
-        __doc__, {part.__name__: part for part in (scores, start, bounded, invariance, designs)}
+        __doc__, {part.__name__: part for part in (scores, start, bounded, batches, invariance, designs)}
     )
     parser.add_argument("--model", type=load_model)
     parser.add_argument("--designs", type=Path, default=Path(".tools/designs"))

@@ -3,7 +3,6 @@
 python -m benchmarks.independence [level|hidden|cases|speed|graphs|logs]... [--runs N] [--seed N]
 """
 
-import time
 from functools import partial
 from statistics import median
 
@@ -12,7 +11,7 @@ import polars as pl
 
 import streamer
 from benchmarks.processes import coincidences, random_graph, structure, workflow
-from benchmarks.tables import parser_of, real_data
+from benchmarks.tables import parser_of, print_table, real_data, timed
 from streamer.independence.graph import Search, search_graph
 from streamer.independence.histories import Histories
 from streamer.independence.local import local_test
@@ -21,9 +20,6 @@ SUPPORT = 10.0
 
 
 def rejections(rows, runs, seed):
-    print(
-        "| Process | Given | Order | Truth | Runs | Rejected at 5% | at 1% |\n|---|---|---|---|---|---|---|"
-    )
     for name, simulate, given, truth, support, orders in rows:
         p_values = np.empty((runs, len(orders)))
         for run in range(runs):
@@ -33,8 +29,15 @@ def rejections(rows, runs, seed):
                 for order in orders
             ]
         for order, column in zip(orders, p_values.T, strict=True):
-            shares = f"{(column < 0.05).mean():.1%} | {(column < 0.01).mean():.1%}"
-            print(f"| {name} | {' '.join(given)} | {order} | {truth} | {runs} | {shares} |", flush=True)
+            yield {
+                "Process": name,
+                "Given": " ".join(given),
+                "Order": order,
+                "Truth": truth,
+                "Runs": runs,
+                "Rejected at 5%": f"{(column < 0.05).mean():.1%}",
+                "at 1%": f"{(column < 0.01).mean():.1%}",
+            }
 
 
 def level(runs, seed):
@@ -49,12 +52,12 @@ def level(runs, seed):
         row("P1 a→b", "ab", [], "dependent", 500),
         row("P2 a→h→b", "ah hb", [], "dependent", 2000),
     ]
-    rejections(rows, runs or 1000, seed)
+    return rejections(rows, runs or 1000, seed)
 
 
 def hidden(runs, seed):
     name, simulate = "a→c→h→b, h answering to pairs of c, length 2000", partial(coincidences, length=2000)
-    rejections([(name, simulate, ["c"], "independent", SUPPORT, [1, 2])], runs or 1000, seed)
+    return rejections([(name, simulate, ["c"], "independent", SUPPORT, [1, 2])], runs or 1000, seed)
 
 
 def cases(runs, seed):
@@ -63,27 +66,23 @@ def cases(runs, seed):
         ("L1 as 100 cases of length 10", short, ["c"], "independent", SUPPORT, [2]),
         ("500 orders of 3 events", partial(workflow, cases=500), ["c"], "independent", None, [2]),
     ]
-    rejections(rows, runs or 1000, seed)
-
-
-def timed(work):
-    """The result, and the seconds of wall clock and of CPU."""
-    wall, cpu = time.perf_counter(), time.process_time()
-    return work(), time.perf_counter() - wall, time.process_time() - cpu
+    return rejections(rows, runs or 1000, seed)
 
 
 def speed(runs, seed):
-    print("| `local_independence` on a frame | Events | Wall, ms | CPU, ms |\n|---|---|---|---|")
-    for length in (470, 4700):
+    for length in (545, 5450):
         events = structure(np.random.default_rng(seed), "ac cb", length)
         times = pl.Series(events.time).cast(pl.Datetime("us", "UTC"))
         log = pl.DataFrame({"case_id": "one", "activity": events.activity.tolist(), "timestamp": times})
         for order in (1, 2):
             test = partial(streamer.local_independence, log, "a", "b", ["c"], support=SUPPORT, order=order)
             _, wall, cpu = zip(*(timed(test) for _ in range(runs or 31)), strict=True)
-            print(
-                f"| L1, order {order} | {len(log):,} | {median(wall) * 1e3:.1f} | {median(cpu) * 1e3:.1f} |"
-            )
+            yield {
+                "`local_independence` on a frame": f"L1, order {order}",
+                "Events": f"{len(log):,}",
+                "Wall, ms": f"{median(wall) * 1e3:.1f}",
+                "CPU, ms": f"{median(cpu) * 1e3:.1f}",
+            }
 
 
 def graphs(runs, seed):
@@ -92,18 +91,21 @@ def graphs(runs, seed):
         events, edges = random_graph(np.random.default_rng([seed, run]), 2000)
         learned = {(edge.source, edge.target) for edge in search_graph(Histories.of(events), Search()).edges}
         found, right, true = found + len(learned), right + len(learned & edges), true + len(edges)
-    print("| Random 7-node graphs, length 2000 | Edges | Precision | Recall | F1 |\n|---|---|---|---|---|")
-    print(
-        f"| {runs} | {true} | {right / found:.3f} | {right / true:.3f} | {2 * right / (found + true):.3f} |"
-    )
+    yield {
+        "Random 7-node graphs, length 2000": runs,
+        "Edges": true,
+        "Precision": f"{right / found:.3f}",
+        "Recall": f"{right / true:.3f}",
+        "F1": f"{2 * right / (found + true):.3f}",
+    }
 
 
 def logs(_runs, _seed):
-    print("| `learn_graph` | Activities | Edges | Wall, s | CPU, s |\n|---|---|---|---|---|")
     for name in ("sepsis", "bpi2012"):
         path = real_data() / "eval" / f"{name}.parquet"
         graph, wall, cpu = timed(partial(streamer.learn_graph, path))
-        print(f"| {name} | {len(graph.nodes)} | {len(graph.edges)} | {wall:.1f} | {cpu:.1f} |", flush=True)
+        size = {"Activities": len(graph.nodes), "Edges": len(graph.edges)}
+        yield {"`learn_graph`": name, **size, "Wall, s": f"{wall:.1f}", "CPU, s": f"{cpu:.1f}"}
 
 
 def run_parts(description, parts):
@@ -112,8 +114,7 @@ def run_parts(description, parts):
     parser.add_argument("--seed", type=int, default=2027)
     arguments = parser.parse_args()
     for part in arguments.parts:
-        part(arguments.runs, arguments.seed)
-        print()
+        print_table(part(arguments.runs, arguments.seed))
 
 
 if __name__ == "__main__":

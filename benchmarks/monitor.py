@@ -1,21 +1,17 @@
 """The dependence monitor on real logs: how quiet it is, how sharp, and what it costs.
 
-python -m benchmarks.monitor [quiet|sharp|simulated|cost|replay]... [--runs N] [--seed N]
+python -m benchmarks.monitor [quiet|sharp|simulated|cost|memory]... [--runs N] [--seed N]
 """
 
-import subprocess
-import sys
-import time
 import tracemalloc
-from pathlib import Path
+from functools import partial
 from statistics import mean, median
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from benchmarks.changes import dealt, planted
-from benchmarks.independence import run_parts, timed
-from benchmarks.tables import evaluation_logs
+from benchmarks.independence import run_parts
+from benchmarks.tables import evaluation_logs, timed
 from streamer.events.log import read_events
 from streamer.events.simulate import order_to_cash
 from streamer.independence.monitor import Monitor
@@ -32,19 +28,18 @@ def alerts_of(events, monitor=None):
 
 
 def quiet(runs, seed):
-    runs, ways = runs or 10, [{}, {"crowding": 3}, {"whole_weeks": True}]
-    print(f"| Replays of {runs} with any alert | Starts dealt afresh | Arrivals tripled | Whole weeks |")
-    print("|---|---|---|---|")
+    runs = runs or 10
+    ways = {
+        "Starts dealt afresh": {},
+        "Arrivals tripled": {"crowding": 3},
+        "Whole weeks": {"whole_weeks": True},
+    }
     for path in evaluation_logs():
-        events = read_events(path)
-        noisy = [
-            sum(
-                bool(alerts_of(dealt(events, np.random.default_rng([seed, run]), **way)))
-                for run in range(runs)
-            )
-            for way in ways
-        ]
-        print(f"| {path.stem} | {' | '.join(map(str, noisy))} |", flush=True)
+        events, row = read_events(path), {f"Replays of {runs} with any alert": path.stem}
+        for name, way in ways.items():
+            replays = (dealt(events, np.random.default_rng([seed, run]), **way) for run in range(runs))
+            row[name] = sum(bool(alerts_of(replay)) for replay in replays)
+        yield row
 
 
 def detection(events, rng, removed, common_target):
@@ -66,8 +61,6 @@ def detection(events, rng, removed, common_target):
 
 
 def sharp(runs, seed):
-    print(f"| Change | Log | Runs | Named by the {IN_TIME}th | Median delay | Other pairs a run |")
-    print("|---|---|---|---|---|---|")
     logs = {path.stem: read_events(path) for path in evaluation_logs()}
     for removed in (False, True):
         results = {}
@@ -82,64 +75,50 @@ def sharp(runs, seed):
         for name, each in results.items():
             if each:
                 delays, others = zip(*each, strict=True)
-                named = sum(delay <= IN_TIME for delay in delays)
-                scores = f"{len(each)} | {named} | {median(delays):.0f} | {mean(others):.2f}"
-                print(f"| {'removed' if removed else 'planted'} | {name} | {scores} |", flush=True)
+                yield {
+                    "Change": "removed" if removed else "planted",
+                    "Log": name,
+                    "Runs": len(each),
+                    f"Named by the {IN_TIME}th": sum(delay <= IN_TIME for delay in delays),
+                    "Median delay": f"{median(delays):.0f}",
+                    "Other pairs a run": f"{mean(others):.2f}",
+                }
 
 
 def simulated(runs, seed):
     """An unchanging process with strict office hours, from its first case to its last."""
-    print("| Orders | Over days | Runs | With any alert |\n|---|---|---|---|")
     for cases, days in ((2000, 100), (5000, 49), (20_000, 10)):
         noisy = sum(bool(alerts_of(order_to_cash(cases, seed + run, days=days))) for run in range(runs or 10))
-        print(f"| {cases:,} | {days} | {runs or 10} | {noisy} |", flush=True)
+        yield {"Orders": f"{cases:,}", "Over days": days, "Runs": runs or 10, "With any alert": noisy}
 
 
 def cost(_runs, seed):
     """On the logs as they are, whose real changes keep the second stage busy, and on a long simulated one."""
-    print("| Log | Events | CPU µs an event | Tests | Alerts | Snapshot, MB |\n|---|---|---|---|---|---|")
-    logs = {path.stem: read_events(path) for path in evaluation_logs()} | {
-        "simulated": order_to_cash(100_000, seed)
-    }
+    logs = {path.stem: read_events(path) for path in evaluation_logs()}
+    logs["simulated"] = order_to_cash(100_000, seed)
     alerts_of(planted(order_to_cash(3000, seed), np.random.default_rng(seed)).events)  # compiles
     for name, events in logs.items():
         monitor = Monitor()
-        alerts, _, cpu = timed(lambda events=events, monitor=monitor: alerts_of(events, monitor))
-        work = f"{cpu / len(events) * 1e6:.1f} | {monitor.status().tests} | {len(alerts)}"
-        print(f"| {name} | {len(events):,} | {work} | {len(monitor.snapshot()) / 1e6:.2f} |", flush=True)
-    print("\n| Simulated events | Peak memory, MB |\n|---|---|")
-    for size in (300_000, len(logs["simulated"])):
+        alerts, _, cpu = timed(partial(alerts_of, events, monitor))
+        yield {
+            "Log": name,
+            "Events": f"{len(events):,}",
+            "CPU µs an event": f"{cpu / len(events) * 1e6:.1f}",
+            "Tests": monitor.status().tests,
+            "Alerts": len(alerts),
+            "Snapshot, MB": f"{len(monitor.snapshot()) / 1e6:.2f}",
+        }
+
+
+def memory(_runs, seed):
+    events = order_to_cash(100_000, seed)
+    for size in (300_000, len(events)):
         tracemalloc.start()
-        alerts_of(logs["simulated"][:size])
-        print(f"| {size:,} | {tracemalloc.get_traced_memory()[1] / 1e6:.0f} |")
+        alerts_of(events[:size])
+        peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-
-
-def replay_seconds(path, *flags):
-    with TemporaryDirectory() as folder:
-        command = [
-            sys.executable,
-            "-m",
-            "streamer",
-            "replay",
-            path,
-            "--out",
-            Path(folder, "out.jsonl"),
-            *flags,
-        ]
-        start = time.perf_counter()
-        subprocess.run(command, check=True, capture_output=True)
-        return time.perf_counter() - start
-
-
-def replay(runs, _seed):
-    print("| `streamer replay` | `--no-alerts`, s | With alerts, s | Speed kept |\n|---|---|---|---|")
-    for path in evaluation_logs():
-        if path.stem in ("bpi2012", "hospital_billing"):
-            pairs = [(replay_seconds(path, "--no-alerts"), replay_seconds(path)) for _ in range(runs or 3)]
-            without, beside = map(median, zip(*pairs, strict=True))
-            print(f"| {path.stem} | {without:.1f} | {beside:.1f} | {without / beside:.0%} |", flush=True)
+        yield {"Simulated events": f"{size:,}", "Peak memory, MB": f"{peak / 1e6:.0f}"}
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [quiet, sharp, simulated, cost, replay])
+    run_parts(__doc__, [quiet, sharp, simulated, cost, memory])

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
@@ -39,7 +40,7 @@ class Log:
     def __init__(self, path: Path, dtpp_folder: Path | None) -> None:
         self.name, self.events = path.stem, read_events(path)
         self.test = newest(self.events)
-        self._dtpp_folder = dtpp_folder
+        self._dtpp_folder, self._scratch = dtpp_folder, TemporaryDirectory()
         self.truth = Truth.of(self.events)
         self.deadline = float(np.median(self.truth.remaining[self.truth.cases.offsets[:-1]]))
 
@@ -48,14 +49,16 @@ class Log:
         return model_of(fit_folders(["fep"], self.events[~self.test], TrainingSettings())["fep"])
 
     @cached_property
-    def dtpp(self) -> Model:
-        place = self._dtpp_folder / self.name if self._dtpp_folder else None
-        if place and place.exists():
-            return load_model(place)
-        folder = fit_folders(["dtpp"], self.events[~self.test], TrainingSettings())["dtpp"]
-        if place:
+    def dtpp_path(self) -> Path:
+        place = (self._dtpp_folder or Path(self._scratch.name)) / self.name
+        if not place.exists():
+            folder = fit_folders(["dtpp"], self.events[~self.test], TrainingSettings())["dtpp"]
             write_folder(place, folder.kind, folder.config, folder.files)
-        return model_of(folder)
+        return place
+
+    @cached_property
+    def dtpp(self) -> Model:
+        return load_model(self.dtpp_path)
 
     @cached_property
     def streamed(self) -> Scored:

@@ -21,6 +21,7 @@ from xml.etree import ElementTree
 import pandas as pd
 import polars as pl
 
+from benchmarks.tables import print_table
 from streamer.events.decode import Decoder
 from streamer.events.log import read_log
 from streamer.events.raw import RawRecords
@@ -148,29 +149,25 @@ def microseconds_per_event(count_events: Callable[[], Any]) -> float:
     return median(costs)
 
 
-def print_table(title: str, contests: Callable[[pl.DataFrame], Iterator[Contest]], size: int) -> None:
+def rows(title: str, contests: Callable[[pl.DataFrame], Iterator[Contest]], size: int) -> Iterator[dict]:
     small = [microseconds_per_event(ours) for _, ours, _, _ in contests(simulated(size))]
-    print(f"\n| {title} | µs an event, {size:,} | at {10 * size:,} | baseline | its µs | ratio |")
-    print("|---|--:|--:|---|--:|--:|")
-    for at_small, (name, ours, baseline_name, baseline) in zip(
-        small, contests(simulated(10 * size)), strict=True
-    ):
+    large = contests(simulated(10 * size))
+    for at_small, (name, ours, baseline_name, baseline) in zip(small, large, strict=True):
         cost, theirs = microseconds_per_event(ours), microseconds_per_event(baseline)
-        cells = [
-            name,
-            f"{at_small:.2f}",
-            f"{cost:.2f}",
-            baseline_name,
-            f"{theirs:.2f}",
-            f"{theirs / cost:.1f}",
-        ]
-        print("|", " | ".join(cells), "|", flush=True)
+        yield {
+            title: name,
+            f"µs an event, {size:,}": f"{at_small:.2f}",
+            f"at {10 * size:,}": f"{cost:.2f}",
+            "baseline": baseline_name,
+            "its µs": f"{theirs:.2f}",
+            "ratio": f"{theirs / cost:.1f}",
+        }
 
 
 def main(size: int = 30_000) -> None:
-    print_table("Decoder", decoder_contests, size)
+    print_table(rows("Decoder", decoder_contests, size))
     with TemporaryDirectory() as folder:
-        print_table("File", partial(file_contests, folder=Path(folder)), size)
+        print_table(rows("File", partial(file_contests, folder=Path(folder)), size))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
+
+from benchmarks.tables import print_table
 
 STREAMER = Path(sys.executable).with_name("streamer")
 
@@ -25,16 +28,20 @@ def seconds_until(text: str, *arguments: str, **variables: str) -> float:
     return seconds
 
 
-def main() -> None:
-    print("| command | until | seconds |\n|---|---|---|")
-    for arguments in (["--help"], ["serve", "--help"]):
-        median = statistics.median(seconds_until("usage", *arguments) for _ in range(7))
-        print(f"| `streamer {' '.join(arguments)}` | the page (median of 7) | {median:.2f} |")
+def rows() -> Iterator[dict[str, str]]:
+    for command in ("--help", "serve --help"):
+        median = statistics.median(seconds_until("usage", *command.split()) for _ in range(7))
+        yield {
+            "command": f"`streamer {command}`",
+            "until": "the page (median of 7)",
+            "seconds": f"{median:.2f}",
+        }
     with tempfile.TemporaryDirectory() as cache:
         for run in ("nothing compiled yet", "a later run"):
             seconds = seconds_until("→", "demo", "--port=0", NUMBA_CACHE_DIR=cache)
-            print(f"| `streamer demo`, {run} | the first forecast of a next activity | {seconds:.1f} |")
+            until = "the first forecast of a next activity"
+            yield {"command": f"`streamer demo`, {run}", "until": until, "seconds": f"{seconds:.1f}"}
 
 
 if __name__ == "__main__":
-    main()
+    print_table(rows())

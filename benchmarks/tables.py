@@ -1,8 +1,9 @@
-"""What every benchmark shares: its parts on the command line, the real logs, and Markdown tables."""
+"""What every benchmark shares: its parts on the command line, the real logs, a timer and Markdown tables."""
 
 import argparse
 import os
 import sys
+import time
 from pathlib import Path
 
 
@@ -12,6 +13,12 @@ def print_table(rows):
         lines = [row.values()] if number else [row, ["---"] * len(row), row.values()]
         print(*(f"| {' | '.join(map(str, line))} |" for line in lines), sep="\n", flush=True)
     print()
+
+
+def timed(work):
+    """The result, and the seconds of wall clock and of CPU."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    return work(), time.perf_counter() - wall, time.process_time() - cpu
 
 
 def real_data():

@@ -73,7 +73,7 @@ class EngineCore:
             self._scoreboard = Scoreboard(self.outlook.id, self.model_ids, self.store, self.vocabulary)
         self._random = np.random.default_rng(0)
         self._largest_batch, self._seen = options.max_batch, 0
-        self._fine_batches = not options.catching_up and any(each.learns for each in self.outlook.forecasters)
+        self._models_learn = any(forecaster.learns for forecaster in self.outlook.forecasters)
         self._now = self._watermark = NO_TIME
         self._restored = False
 
@@ -83,9 +83,9 @@ class EngineCore:
         if self.options.frozen:
             return self._largest_batch
         seen = self._seen
-        # Batches of 1/128 of the stream so far learn a small, drifting log as well as any smaller ones.
-        fine = max(min(seen // 16, 48), seen // 128 * max(seen, 65_536) // 65_536)
-        return min(self._largest_batch, max(FIRST_BATCH, fine if self._fine_batches else seen // 16))
+        # These learn a small, drifting log as well as any smaller ones.
+        fine = max(min(seen // 16, 48), seen // 128 * max(seen, 16_384) // 16_384)
+        return min(self._largest_batch, max(FIRST_BATCH, fine if self._models_learn else seen // 16))
 
     def step(self, events: Events, watermark: int | None, history: History | None = None) -> Step:
         """Take in a batch, which may be empty, and then let event time advance to `watermark`."""

@@ -13,7 +13,6 @@ class EngineOptions:
     alerts: bool = True
     scoring: bool = True  # hold each forecast against what then happens, beside a baseline
     durable: bool = True  # keep a journal, which the caller must drain with `EngineCore.changes`
-    catching_up: bool = False  # let a young engine take larger batches, where each one is dear
     device: str = "auto"
     top_k: int = 5
     horizon: int = 0

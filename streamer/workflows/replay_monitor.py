@@ -8,7 +8,7 @@ import signal
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from threading import Thread
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +27,7 @@ def monitor_beside(options: MonitorOptions) -> Iterator[Observer]:
     pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _follow_parent)
     try:
         pool.submit(_observe, options, Events.of([], [], []), None)  # it loads while the model does
-        yield partial(pool.submit, _observe, options)
+        yield lambda events, watermark: pool.submit(_observe, options, events, watermark)
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -38,7 +38,7 @@ def forecast_roles(
         patiently, stop=stop, waiting=lambda: health.not_ready("forecast", "waiting for Kafka")
     )
     past = read_events(settings.history, settings.input_options()) if settings.history else None
-    models, options = load_models(settings.model), settings.engine_options(catching_up=True)
+    models, options = load_models(settings.model), settings.engine_options()
     core = EngineCore(models, options)
     warm_up(models, options)
     record_engine(core)

@@ -148,6 +148,15 @@ def test_a_resend_is_recognised_however_long_ago_the_event_was():
     assert replica.process(events[:3]) == []
 
 
+def test_ids_that_begin_late_in_a_stream_are_kept_whole_across_a_restart():
+    replica = Replica()
+    replica.send(("A", "a", 0))
+    replica.send(("A", "b", 1), event_id=[2**40 + 7])
+    replica.restart()
+    assert replica.send(("A", "b", 1), event_id=[2**40 + 7]) == []
+    assert [record["seq"] for record in replica.send(("A", "c", 2), event_id=[7])] == [3]
+
+
 def test_a_history_gives_one_forecast_per_open_case_and_no_alerts():
     past = events_of(
         ("A", "a", 0),

@@ -214,3 +214,13 @@ def test_the_status_holds_a_graph_that_outlives_a_restart():
     run(ORDERS[:2500], first)
     second.restore(first.snapshot())
     assert ("Pick goods", "Ship") in {(edge.source, edge.target) for edge in second.status().graph.edges}
+
+
+def test_a_graph_that_falls_due_during_a_pause_is_drawn_after_it():
+    monitor = Monitor(MonitorOptions(graph=True))
+    monitor.graph_paused = True
+    run(ORDERS[:2500], monitor)
+    assert monitor.graph is None
+    monitor.graph_paused = False
+    run(ORDERS[2500:2600], monitor)
+    assert monitor.graph.edges

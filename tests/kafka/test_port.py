@@ -2,6 +2,8 @@
 
 import time
 from contextlib import ExitStack, closing
+from threading import Event
+from unittest.mock import Mock
 
 import confluent_kafka
 import pytest
@@ -9,7 +11,7 @@ import pytest
 from streamer.errors import StreamerError
 from streamer.kafka.clients import open_client
 from streamer.kafka.connection import Connection
-from streamer.kafka.port import Interrupted, Offset, OutOfRange
+from streamer.kafka.port import Interrupted, Offset, OutOfRange, Ticket
 from streamer.kafka.topics import COMPACTED, ensure
 from streamer.kafka.watch import Standing
 from tests.support.broker import free_port
@@ -188,3 +190,14 @@ def test_a_broker_that_is_away_is_an_interruption_and_not_a_hang(library, monkey
 def test_an_unknown_or_unsafe_client_setting_is_refused(brokers, library, option):
     with pytest.raises(StreamerError, match="--kafka-option"):
         open_client(Connection(brokers, library, options={option: "1"})).admin()
+
+
+@pytest.mark.parametrize("library", ["librdkafka"])
+def test_a_call_that_librdkafka_never_ends_is_an_interruption(parts, monkeypatch):
+    writer, released = parts.writer(), Event()
+    with monkeypatch.context() as stuck:
+        stuck.setattr("streamer.kafka.librdkafka.records.TIMEOUT", 0.1)
+        stuck.setattr(writer, "_producer", Mock(send_offsets_to_transaction=lambda *_: released.wait(60)))
+        with pytest.raises(Interrupted, match="coordinator"):
+            writer.send_offsets(parts.topic, {0: Offset(1, "")}, Ticket(frozenset([0]), b""))
+    released.set()

@@ -10,25 +10,23 @@ import pytest
 import streamer
 from streamer.cli.main import main
 from streamer.events.schemas import parse_output
-from streamer.events.simulate import order_to_cash
+from streamer.events.simulate import Planted, order_to_cash
 from streamer.forecast.folder import write_folder
 from streamer.forecast.ngram import NGram
 from streamer.workflows import replay as workflow
 
 
+def write_log(events, path):
+    """Newest first, so that replay has to sort it."""
+    columns = {"case_id": events.case_id.tolist(), "activity": events.activity.tolist()}
+    frame = pl.DataFrame(columns | {"timestamp": events.time})
+    frame.sort("timestamp", descending=True, maintain_order=True).write_csv(path)
+    return path
+
+
 @pytest.fixture
 def log(tmp_path):
-    """Newest first, so that replay has to sort it."""
-    events = order_to_cash(60)
-    columns = {
-        "case_id": events.case_id.tolist(),
-        "activity": events.activity.tolist(),
-        "timestamp": events.time,
-    }
-    pl.DataFrame(columns).sort("timestamp", descending=True, maintain_order=True).write_csv(
-        tmp_path / "log.csv"
-    )
-    return tmp_path / "log.csv"
+    return write_log(order_to_cash(60), tmp_path / "log.csv")
 
 
 @pytest.fixture
@@ -65,10 +63,12 @@ def test_the_default_model_gives_one_valid_forecast_per_row_and_the_same_file_tw
 
 
 def test_the_python_api_gives_what_replay_writes(replay, log, capfd):
+    write_log(order_to_cash(2000, days=100, planted=Planted(day=50)), log)
     assert replay("-", "--remaining", "--top-k", "2") == 0
     written = [json.loads(line) for line in capfd.readouterr().out.splitlines()]
     assert written == streamer.Engine(NGram(), remaining=True, top_k=2).process(log)
     assert max(len(record.get("next", [])) for record in written) == 2
+    assert "dependence_appeared" in {record.get("kind") for record in written}
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ class Settings(BaseModel):
     share_of_cores: ClassVar[float] = 1.0
 
     threads: PositiveInt | None = None
-    """CPU threads for computing. By default, the container's CPU limit, or half of it for `serve` and `replay`."""
+    """CPU threads for computing. By default, the container's CPU limit; half for `serve` and `replay`."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """The least important messages to log."""
     log_format: Literal["auto", "text", "json"] = "auto"

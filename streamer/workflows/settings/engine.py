@@ -58,9 +58,7 @@ class EngineSettings(Settings):
             raise ValueError("give --deadline or --deadline-field, not both")
         return self
 
-    def engine_options(
-        self, *, durable: bool = True, scoring: bool = True, catching_up: bool = False
-    ) -> EngineOptions:
+    def engine_options(self, *, durable: bool = True, scoring: bool = True) -> EngineOptions:
         """Takes account of the input settings too, in a class that has both."""
         same = {
             name: getattr(self, name) for name in EngineSettings.model_fields if hasattr(EngineOptions, name)
@@ -73,5 +71,4 @@ class EngineSettings(Settings):
             ends_declared=bool(getattr(self, "end_activity", None)),
             durable=durable,
             scoring=scoring,
-            catching_up=catching_up,
         )

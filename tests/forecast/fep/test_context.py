@@ -11,7 +11,7 @@ from streamer.forecast.fep.cohorts import Cohorts, band_of
 from streamer.forecast.fep.context import Context, Lesson
 from streamer.forecast.fep.traits import Trait, describe
 from streamer.forecast.fep.transitions import no_keys
-from streamer.forecast.sequences import Sequences
+from streamer.forecast.sequences import Sequences, offsets_of
 from streamer.forecast.vocabulary import Vocabulary
 
 START, QUICK, SLOW, RARE = range(4)
@@ -83,6 +83,20 @@ def test_a_snapshot_restores_every_transition():
     assert twin.facts.tolist() == shelf.facts.tolist()
     np.testing.assert_array_equal(twin.cohorts.followed, shelf.cohorts.followed)
     assert restored.support == context.support
+
+
+@given(st.lists(st.lists(st.integers(0, 1), min_size=2, max_size=5), min_size=1, max_size=8))
+def test_a_snapshot_holds_each_history_and_no_run_that_another_extends(cases):
+    activity, lengths = np.concatenate(cases), np.array([len(case) for case in cases])
+    runs = Sequences.of_cases(offsets_of(lengths), activity, np.zeros(len(activity), np.int64))
+    observed, context = runs.observed, Context()
+    histories = snapshot.histories_of(runs, observed - 1)
+    context.learn(Lesson.of(runs, runs.rows, observed, no_keys(len(observed)), histories))
+    kept, events, _ = snapshot.contents(context)
+    shelved = [history for shelf in context.shelves.values() for history in shelf.source[: len(shelf)]]
+    assert snapshot.histories_of(kept, events).tolist() == shelved
+    extended = {history[:end] for history in shelved for end in range(len(history))}
+    assert len(kept) == len(set(shelved) - extended)
 
 
 def test_a_damaged_or_newer_snapshot_is_refused(monkeypatch):
