@@ -16,7 +16,8 @@ def program() -> int:
     # At Python's own pace, the collector would walk torch's objects for a second while loading and leaving.
     gc.set_threshold(100_000)
     status = main()
-    gc.freeze()
+    if "triton" not in sys.modules:  # training loads it, and it reports what is not collected as a leak
+        gc.freeze()
     return status
 
 

@@ -86,25 +86,32 @@ def _count(turn: Turn, counts: Counter[str]) -> None:
 
 @contextmanager
 def _output(path: Path, stop: threading.Event) -> Iterator[BinaryIO]:
-    """A file appears under its name only when it is whole. Pipes and devices are written as they are."""
-    if str(path) in ("-", "/dev/stdout"):
-        yield sys.stdout.buffer
-        return
-    if path.exists() and not path.is_file():
-        with path.open("wb") as file:
-            yield file
-        return
-    target = path.resolve()
+    """Pipes and devices are written as they are."""
+    try:
+        if str(path) in ("-", "/dev/stdout"):
+            yield sys.stdout.buffer
+        else:
+            is_device = path.exists() and not path.is_file()
+            with path.open("wb") if is_device else _whole_file(path.resolve(), stop) as file:
+                yield file
+    except OSError as error:
+        about_another_file = error.filename and not str(error.filename).endswith(".partial")
+        if about_another_file or isinstance(error, BrokenPipeError):
+            raise
+        raise StreamerError(f"cannot write {path}: {error.strerror}.") from None
+
+
+@contextmanager
+def _whole_file(target: Path, stop: threading.Event) -> Iterator[BinaryIO]:
+    """It appears under its name only when it is whole."""
     partial = target.with_name(f"{target.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
             if target.exists():
                 partial.chmod(target.stat().st_mode)
             yield file
-    except BaseException as error:
+    except BaseException:
         partial.unlink(missing_ok=True)
-        if isinstance(error, OSError) and error.filename in (None, str(partial)):
-            raise StreamerError(f"cannot write {path}: {error.strerror}.") from None
         raise
     if stop.is_set():
         log.warning("Stopped early. The records so far are in %s.", partial)

@@ -2,7 +2,7 @@
 
 import time
 from contextlib import ExitStack, closing
-from threading import Event
+from threading import Event, Timer
 from unittest.mock import Mock
 
 import confluent_kafka
@@ -131,6 +131,16 @@ def test_a_partition_that_was_left_is_read_again_from_where_it_is_told(parts):
     reader.follow(0, 99)
     with pytest.raises(OutOfRange):
         eventually(lambda: reader.poll(0.5))
+
+
+def test_committed_offsets_wait_for_a_transaction_that_may_still_change_them(parts):
+    ticket, writer = ticket_of(parts.join()[1], 2), parts.writer()
+    writer.begin()
+    writer.send_offsets(parts.topic, {0: Offset(5, "pending")}, ticket)
+    commit = Timer(0.7, writer.commit)
+    commit.start()
+    assert parts.committed() == {0: Offset(5, "pending")}
+    commit.join()
 
 
 def test_a_rebalance_moves_only_some_partitions_and_fences_the_old_ticket(parts):

@@ -89,7 +89,7 @@ def test_a_mistake_leaves_the_old_output_as_it_was(replay, tmp_path, capsys, fla
 
 def test_an_output_that_cannot_be_written_is_refused(replay, log, tmp_path, capsys):
     before = log.read_bytes()
-    for out in (log, tmp_path, tmp_path / "no" / "folder.jsonl"):
+    for out in (log, tmp_path, tmp_path / "no" / "folder.jsonl", "/dev/full"):
         assert replay(out) == 2
         assert str(out) in capsys.readouterr().err
     assert log.read_bytes() == before

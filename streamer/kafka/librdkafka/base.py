@@ -12,6 +12,8 @@ from streamer.errors import StreamerError
 from streamer.kafka.connection import COMMON_OPTIONS, Connection, refusal
 from streamer.kafka.port import Interrupted, Offset
 
+# After an outage librdkafka would start afresh by itself, and go on waiting for the brokers that it let go.
+REPLACED_ON_FAILURE = {"metadata.recovery.strategy": "none"}
 _REFUSALS = {
     KafkaError._AUTHENTICATION,
     KafkaError._UNSUPPORTED_FEATURE,

@@ -5,12 +5,11 @@ from __future__ import annotations
 import struct
 import time
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 from confluent_kafka import (
     Consumer,
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     TopicCollection,
@@ -20,7 +19,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetS
 
 from streamer.errors import StreamerError
 from streamer.kafka.connection import GROUP_OPTIONS, Connection
-from streamer.kafka.librdkafka.base import build, failure, offsets_of, translated
+from streamer.kafka.librdkafka.base import REPLACED_ON_FAILURE, build, failure, offsets_of, translated
 from streamer.kafka.librdkafka.records import RdKafkaReader, RdKafkaWriter
 from streamer.kafka.port import TIMEOUT, Edge, Interrupted, Offset, Ticket, Topic
 
@@ -37,7 +36,7 @@ class RdKafkaAdmin:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         errors: list[KafkaError] = []
-        self._admin = build(AdminClient, connection, {"error_cb": errors.append})
+        self._admin = build(AdminClient, connection, {"error_cb": errors.append, **REPLACED_ON_FAILURE})
         try:
             with translated():
                 self._admin.describe_cluster(request_timeout=TIMEOUT / 2).result()
@@ -77,17 +76,13 @@ class RdKafkaAdmin:
             return {place.partition: future.result().offset for place, future in found.items()}
 
     def committed(self, group: str, topic: str, partitions: Collection[int]) -> dict[int, Offset]:
-        asked = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, number) for number in partitions])
-        deadline = time.monotonic() + TIMEOUT
-        while True:
-            with self._asking() as admin:
-                answer = _only(admin.list_consumer_group_offsets([asked], require_stable=True, **_LIMIT))
-            if not (error := next((place.error for place in answer.topic_partitions if place.error), None)):
-                break
-            if error.code() != KafkaError.UNSTABLE_OFFSET_COMMIT or time.monotonic() > deadline:
-                raise failure(error)
-            time.sleep(0.02)
-        found = (place for place in answer.topic_partitions if place.offset >= 0)
+        # Not the admin client, which can abort the process when it asks a coordinator that has restarted.
+        options = {"group.id": group, "enable.auto.commit": False, "isolation.level": "read_committed"}
+        with translated(), closing(build(Consumer, self._connection, options)) as consumer:
+            places = consumer.committed([TopicPartition(topic, number) for number in partitions], TIMEOUT)
+        if error := next((place.error for place in places if place.error), None):
+            raise failure(error)
+        found = (place for place in places if place.offset >= 0)
         return {place.partition: Offset(place.offset, place.metadata or "") for place in found}
 
     def members(self, group: str) -> int:
@@ -106,7 +101,7 @@ class RdKafkaAdmin:
             with translated(*ignored):
                 yield self._admin
         except Interrupted:
-            self._admin = build(AdminClient, self._connection, {})
+            self._admin = build(AdminClient, self._connection, REPLACED_ON_FAILURE)
             raise
 
     def close(self) -> None:

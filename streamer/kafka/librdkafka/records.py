@@ -19,7 +19,7 @@ from streamer.kafka.connection import (
     TRANSACTION_TIMEOUT_MS,
     Connection,
 )
-from streamer.kafka.librdkafka.base import build, failure, offsets_of, translated
+from streamer.kafka.librdkafka.base import REPLACED_ON_FAILURE, build, failure, offsets_of, translated
 from streamer.kafka.port import MAX_RECORD_BYTES, TIMEOUT, Fetched, Interrupted, Offset, OutOfRange, Ticket
 
 _POLL_RECORDS = 20_000
@@ -117,9 +117,9 @@ class RdKafkaWriter:
             "queue.buffering.max.messages": 0,  # the size of a batch is the limit
             "linger.ms": 20,  # `flush` ends the wait
             "retry.backoff.ms": 2,  # back-to-back transactions sleep for this long
-            "metadata.recovery.strategy": "none",  # a writer that fails is replaced, and starts afresh
             "delivery.report.only.error": True,
             "on_delivery": lambda error, _: errors.append(error),
+            **REPLACED_ON_FAILURE,
         }
         self._producer = build(Producer, connection, options)
         self._known_topics: set[str] = set()
