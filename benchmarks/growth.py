@@ -5,18 +5,17 @@ python -m benchmarks.growth [--dtpp FOLDER]
 
 import argparse
 import tempfile
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
 import streamer
-from benchmarks.cluster import ServeProcess, any_broker, create, frame_of, new_name, publish
+from benchmarks.cluster import any_broker, frame_of
 from benchmarks.engine import AS_REPLAY, engine_rate, once, repeated
 from benchmarks.monitor import alerts_of
 from benchmarks.outlook import Log
-from benchmarks.serve import PARTITIONS, backlog_rate
+from benchmarks.serve import caught_up
 from benchmarks.tables import print_table, real_data
 from streamer.forecast.fep.model import pretrained
 from streamer.workflows.engines import warm_up
@@ -29,11 +28,12 @@ def rate_of(function):
 
 
 def serve_rate(events):
-    with tempfile.TemporaryDirectory() as folder, any_broker() as brokers:
-        name = new_name()
-        publish(brokers, create(brokers, f"{name}-in", PARTITIONS), frame_of(events))
-        with closing(ServeProcess(brokers, name, Path(folder, "log"))) as replica:
-            return backlog_rate(replica, len(events))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        any_broker() as brokers,
+        caught_up(brokers, frame_of(events), Path(folder)) as (_, rate),
+    ):
+        return rate
 
 
 def features(log):

@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -44,7 +44,8 @@ from streamer.kafka.sends import partitions_of
 from streamer.kafka.watch import Standing
 
 PARTITIONS = 6
-QUIET_RATE, SECONDS = 100, 6
+QUIET_RATE = 100
+WARM_UP, SECONDS = 5, 25
 QUIX = "quixstreams==3.28.1"  # it pins older versions of our dependencies, so it gets a folder of its own
 
 
@@ -68,8 +69,8 @@ class Load:
         self._subscriber = Subscriber(brokers, [f"{name}-out"], from_start=False)
 
     def latencies(self, rate: float) -> np.ndarray:
-        """In milliseconds. The first second, in which connections warm up, is left out."""
-        records = [next(self._records) for _ in range(int(rate * (SECONDS + 1)))]
+        """In milliseconds. The first seconds, in which connections and the JVM warm up, are left out."""
+        records = [next(self._records) for _ in range(int(rate * (WARM_UP + SECONDS)))]
         gaps = np.random.default_rng(0).exponential(1 / rate, len(records))
         due, sent = (time.monotonic() + gaps.cumsum()).tolist(), 0
         awaited: dict[tuple[int, int], int] = {}
@@ -88,7 +89,7 @@ class Load:
                 took[row] = now - due[row]
             if now > due[-1] + 120:
                 raise TimeoutError(f"{len(awaited)} events got no forecast")
-        return took[int(rate) :] * 1000
+        return took[int(rate * WARM_UP) :] * 1000
 
     def close(self) -> None:
         self._subscriber.close()
@@ -156,20 +157,29 @@ def quix_rate(brokers: str, topic: str, model: Path, folder: Path) -> float:
     )
 
 
-def measure(brokers: str, library: str, log: pl.DataFrame, folder: Path, given: argparse.Namespace) -> tuple:
-    name, flags, rows = new_name(), ["--kafka-client", library, *given.flags], []
+@contextmanager
+def caught_up(brokers: str, log: pl.DataFrame, folder: Path, *flags: str) -> Iterator[tuple[str, float]]:
+    """A new service that has just worked off the log: its name, and its rate on that backlog."""
+    name = new_name()
     publish(brokers, create(brokers, f"{name}-in", PARTITIONS), log)
     with closing(ServeProcess(brokers, name, folder / "log", *flags)) as replica:
         rate = backlog_rate(replica, len(log))
+        wait_for(lambda: replica.is_ready() and not replica.metric("monitor_lag"))
+        yield name, rate
+
+
+def measure(brokers: str, library: str, log: pl.DataFrame, folder: Path, given: argparse.Namespace) -> tuple:
+    flags, rows = ["--kafka-client", library, *given.flags], []
+    with caught_up(brokers, log, folder, *flags) as (name, rate):
         if given.no_latency:
             return name, rate, rows
         with closing(Load(brokers, name, log)) as load:
-            wait_for(lambda: replica.is_ready() and not replica.metric("monitor_lag"))
             rows += latency_rows(load, library, "on", rate)
-            replica.stop()
-            with closing(ServeProcess(brokers, name, folder / "log", "--role", "forecast", *flags)) as alone:
-                wait_for(alone.is_ready)
-                rows += latency_rows(load, library, "off", rate)
+    with (
+        caught_up(brokers, log, folder, *flags, "--role", "forecast") as (name, _),
+        closing(Load(brokers, name, log)) as load,
+    ):
+        rows += latency_rows(load, library, "off", rate)
     return name, rate, rows
 
 
