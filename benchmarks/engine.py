@@ -11,13 +11,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import torch
 from threadpoolctl import threadpool_limits
 from torch.profiler import ProfilerActivity, profile, record_function
 
@@ -56,9 +57,13 @@ def once(function, *arguments, **options):
     return seconds(lambda: lambda: function(*arguments, **options), runs=1)
 
 
+@contextmanager
 def as_commands_do():
     """`serve` and `replay` give the engine half of the cores. The baselines keep them all."""
-    return threadpool_limits(max(os.cpu_count() // 2, 1), "openmp")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(os.cpu_count() // 2, 1))
+    yield
+    torch.set_num_threads(threads)
 
 
 def engine_run(models, events, **options):
@@ -113,6 +118,7 @@ def set_ups(log):
     yield "DTPP, frozen", [log.dtpp], {"frozen": True}, [log.dtpp]
     yield "DTPP, with calibration and endings learning", [log.dtpp], {}, [log.dtpp]
     yield "FEP, frozen", [log.fep], {"frozen": True}, [log.fep]
+    yield "FEP, learning from a history", [log.fep], {}, [log.fep]
     yield "FEP, learning from empty (the default)", [pretrained()], {}, [log.fep]
     yield "blend, frozen", [log.fep, log.dtpp], {"frozen": True}, [log.fep, log.dtpp]
 
@@ -123,13 +129,14 @@ def baseline_rates(models, log):
 
 def baselines(log):
     for name, models, options, stand_ins in set_ups(log):
-        rate, (single, batched) = engine_rate(models, log.events, **options), baseline_rates(stand_ins, log)
+        runs = [[each(models, log.events, **options) for each in (engine_rate, floor_rate)] for _ in range(3)]
+        (rate, floor), (single, batched) = np.median(runs, axis=0), baseline_rates(stand_ins, log)
         yield {
             "bpi2012": name,
             "engine, events/s": f"{rate:,.0f}",
             "recompute": f"{single:,.0f} ({rate / single:.0f}x)",
             "batched recompute": f"{batched:,.0f} ({rate / batched:.1f}x)",
-            "time over the floor": f"{floor_rate(models, log.events, **options) / rate:.1f}x",
+            "time over the floor": f"{floor / rate:.1f}x",
         }
 
 

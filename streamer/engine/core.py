@@ -73,7 +73,7 @@ class EngineCore:
             self._scoreboard = Scoreboard(self.outlook.id, self.model_ids, self.store, self.vocabulary)
         self._random = np.random.default_rng(0)
         self._largest_batch, self._seen = options.max_batch, 0
-        self._models_learn = any(forecaster.learns for forecaster in self.outlook.forecasters)
+        self._support = 0  # of the learning model that has the least
         self._now = self._watermark = NO_TIME
         self._restored = False
 
@@ -82,10 +82,10 @@ class EngineCore:
         """The most events for the next step. Nothing is learned within a batch, so the first are small."""
         if self.options.frozen:
             return self._largest_batch
-        seen = self._seen
+        known = max(self._seen, self._support)
         # These learn a small, drifting log as well as any smaller ones.
-        fine = max(min(seen // 16, 48), seen // 128 * max(seen, 16_384) // 16_384)
-        return min(self._largest_batch, max(FIRST_BATCH, fine if self._models_learn else seen // 16))
+        fine = max(48, known // 128 * max(known, 16_384) // 16_384)
+        return min(self._largest_batch, max(FIRST_BATCH, min(fine, self._seen // 16)))
 
     def step(self, events: Events, watermark: int | None, history: History | None = None) -> Step:
         """Take in a batch, which may be empty, and then let event time advance to `watermark`."""
@@ -183,6 +183,8 @@ class EngineCore:
             step.forecasts = Forecasts.of(self._layout, views, asked, events)
             if not self.options.frozen:
                 step.lessons += [partial(self.outlook.learn, view, self._sample) for view in views]
+                parts = zip(self.outlook.forecasters, views[0].parts, strict=True)
+                self._support = min((part.support for each, part in parts if each.learns), default=1 << 20)
             if self._scoreboard:
                 self._scoreboard.score(sequences, views, sequels, step)
         alerts = self._watch.observe(moves, views, sequels, passed, step) if self._watch else []

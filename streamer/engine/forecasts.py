@@ -135,18 +135,25 @@ class Step:
 def likeliest(chances: NDArray[np.float32], count: int) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
     """The `count` largest of each row and their places. Of equals, the first wins."""
     codes, best = np.full((len(chances), count), NONE, np.int32), np.zeros((len(chances), count), np.float32)
-    _likeliest(np.ascontiguousarray(chances, np.float32), codes, best)
+    _likeliest(np.ascontiguousarray(chances, np.float32).view(np.int32), codes, best.view(np.int32))
     return codes, best
 
 
 @compiled
 def _likeliest(chances: Any, codes: Any, best: Any) -> None:
-    last = best.shape[1] - 1
-    for row in range(len(chances)):
-        for code in range(chances.shape[1]):
-            chance, at = chances[row, code], last
-            if chance > best[row, last]:
-                while at > 0 and chance > best[row, at - 1]:
-                    best[row, at], codes[row, at] = best[row, at - 1], codes[row, at - 1]
-                    at -= 1
-                best[row, at], codes[row, at] = chance, code
+    """Chances come as their bits, which sort as they do. Without a branch, many rows are sorted at once."""
+    rows, activities = chances.shape
+    ranked, rest = np.zeros((min(best.shape[1], activities), rows), np.int64), np.zeros(rows, np.int64)
+    for code in range(activities):
+        for row in range(rows):
+            rest[row] = (np.int64(chances[row, code]) << 32) - code
+        for place in range(len(ranked)):
+            held = ranked[place]
+            for row in range(rows):
+                held[row], rest[row] = max(held[row], rest[row]), min(held[row], rest[row])
+    for row in range(rows):
+        for place in range(len(ranked)):
+            key = ranked[place, row]
+            if key > 0:
+                codes[row, place] = -key & 0xFFFFFFFF
+                best[row, place] = (key + codes[row, place]) >> 32

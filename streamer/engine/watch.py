@@ -35,6 +35,7 @@ MAY_END = 0.05  # the `p_end` above which a silence is no surprise
 STALL = np.log(4)  # a wait this far past the threshold is a real stall, and must not raise it
 CAUTION = np.log(2)  # until the stream shows how far waits overrun their forecasts
 TINY = 1e-8
+FINEST = 2.0**-24  # in half precision. NumPy is twenty times slower where it has to round to this itself
 
 
 class Learned(msgspec.Struct):
@@ -123,6 +124,7 @@ class Watch:
         prediction = view.prediction
         rows = np.empty((len(prediction.wait), INFORMED + 1), np.float32)
         codes, chances = likeliest(prediction.next, KEPT)
+        chances = np.rint(chances / FINEST) * FINEST
         rows[:, CHANCES], rows[:, OTHER] = chances, np.clip(1 - chances.sum(axis=1), 0, chances[:, -1])
         below = min(int(self._place), len(LEVELS) - 2)
         low, high = np.log(np.maximum(prediction.wait[:, below : below + 2].T, 1.0))

@@ -79,7 +79,7 @@ class Layer(nn.Module):
 
     def forward(self, state: Tensor, index: int, attention: Attention) -> Tensor:
         query, key, value = self.project(_normal(state)).unflatten(1, (3, self.shape.heads, -1)).unbind(1)
-        attended = attention.extend(index, query, key, value).flatten(1).tanh()
+        attended = _tanh(attention.extend(index, query, key, value).flatten(1))
         state = torch.addmm(state, attended, self.merge.weight.T)
         hidden = functional.dropout(self.expand(_normal(state)).relu_(), self.shape.dropout, self.training)
         return torch.addmm(state, hidden, self.contract.weight.T)
@@ -133,7 +133,7 @@ class MarkHead(nn.Module):
             for weight, half in zip(self.read_wait.weight.split(parts), halves, strict=True)
         )
         attended = attention.probe(shape.layers - 1, query.unflatten(2, (shape.heads, -1)))
-        hidden = hidden.flatten(0, 1).addmm_(attended.reshape(-1, shape.inner).tanh(), self.merge.weight.T)
+        hidden = hidden.flatten(0, 1).addmm_(_tanh(attended.reshape(-1, shape.inner)), self.merge.weight.T)
         return self.classify(hidden.relu_()).unflatten(0, rank.shape).add_(self.shortcut(state)[:, None])
 
 
@@ -172,6 +172,11 @@ class Network(nn.Module):
         averaged = self.mark(state, rank, attention).softmax(2).mean(1)
         # A few quantiles miss an activity that only follows a rare wait. The untimed head keeps it.
         return averaged.lerp_(self.untimed_mark(state).softmax(1), 0.5), wait
+
+
+def _tanh(values: Tensor) -> Tensor:
+    """Several times quicker than torch's own on AMD processors."""
+    return (2 * values).sigmoid_().mul(2).sub_(1)
 
 
 def _normal(state: Tensor) -> Tensor:

@@ -58,7 +58,9 @@ class ActivityHead(nn.Module):
             seen * repeats,
             listed == told.echo[:, None],
         ]
-        clues = torch.cat([(picked + 1e-4).log() / 4 + 1, picked[:, :NEXT_VIEWS], torch.stack(facts, 1)], 1)
+        clues = torch.cat(
+            [(picked + 1e-4).log_().div_(4).add_(1), picked[:, :NEXT_VIEWS], torch.stack(facts, 1)], 1
+        )
         correction = self.judge(self.read(clues.transpose(1, 2)) + outlook[:, None])[..., 0] - unlisted
         corrected = mixed * torch.ones_like(mixed).scatter(1, listed, correction.clamp(-15, 15).exp())
         return corrected / corrected.sum(1, keepdim=True)
@@ -87,7 +89,7 @@ class WaitHead(nn.Module):
         sources = torch.cat([shares, shelf, told.overall_waits.expand_as(shelf), told.own_waits], 1)
         by_blur = gate.softmax(1).unflatten(1, (-1, self.SOURCES)) @ sources
         mixed = by_blur.flatten(1) @ self.blur.flatten(0, 1) + 1e-5 * told.overall_waits
-        opinions = (sources[:, : WAIT_VIEWS + 1] @ self.blur[1] + 3e-3).log()
+        opinions = (sources[:, : WAIT_VIEWS + 1] @ self.blur[1]).add_(3e-3).log_()
         tilt = (powers[:, :, None] * opinions).sum(1) + functional.pad(tie, (0, BINS - 1))
         return ((mixed + 1e-12).log() + tilt).softmax(1)
 

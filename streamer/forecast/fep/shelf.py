@@ -15,6 +15,7 @@ from streamer.forecast.fep.traits import COORDINATES, SETS
 from streamer.forecast.fep.transitions import KEY_WIDTH, NO_TRANSITIONS, TRANSITION, Transitions
 
 _MOST_BATCHES = 64  # whose events may wait to be counted
+_MOST_PAUSES = 8
 _RAW = f"V{TRANSITION.itemsize}"  # NumPy copies these many times faster than fields
 
 
@@ -45,7 +46,7 @@ class Shelf:
         self.wait_shape = waits.EVEN_SHAPE
         self.followed = [0.0, 0.0]  # the chance that another event comes, by the short and the long memory
         self.wait_counts = np.zeros(waits.BINS, np.int64)
-        self.version = self._surveyed = self._gathered = 0
+        self.version = self._drift_measured = self._surveyed = self._gathered = 0
         self._new_events: list[NDArray[np.float64]] = []
         self._new: list[Transitions] = []
 
@@ -102,9 +103,12 @@ class Shelf:
         )
         self.wait_counts = np.bincount(self.keys.bin[: len(self)], minlength=waits.BINS)
         self.wait_shape = waits.shape_of(self.facts["wait"])
-        if self.offered - self._surveyed >= (len(self) if len(self) == limit else len(self) // 2):
-            self.persistence = persistence_of(self.keys, newest_first)
-            self.relevance, self._surveyed = relevance_of(self.keys), self.offered
+        pause = len(self) if len(self) == limit else len(self) // 2
+        if self.offered - self._drift_measured >= pause:
+            self.persistence, self._drift_measured = persistence_of(self.keys, newest_first), self.offered
+            # Which likenesses matter changes far more slowly than the outcomes do.
+            if self.offered - self._surveyed >= min(self.offered // 8, _MOST_PAUSES * pause):
+                self.relevance, self._surveyed = relevance_of(self.keys), self.offered
 
     def _rearrange(self, order: NDArray[np.int64], held: int, new: Transitions) -> None:
         """Put transition `order[i]` in column `i`, counting the `held` ones first and then the new."""
