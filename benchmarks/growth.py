@@ -31,9 +31,9 @@ def serve_rate(events):
     with (
         tempfile.TemporaryDirectory() as folder,
         any_broker() as brokers,
-        caught_up(brokers, frame_of(events), Path(folder)) as (_, rate),
+        caught_up(brokers, frame_of(events), Path(folder)) as (_, rates),
     ):
-        return rate
+        return rates.cold
 
 
 def features(log):

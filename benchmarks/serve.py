@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -45,7 +46,7 @@ from streamer.kafka.watch import Standing
 
 PARTITIONS = 6
 QUIET_RATE = 100
-WARM_UP, SECONDS = 5, 25
+WARM_UP, SECONDS = 2, 20
 QUIX = "quixstreams==3.28.1"  # it pins older versions of our dependencies, so it gets a folder of its own
 
 
@@ -62,14 +63,17 @@ class Load:
     """Sends events on a schedule that no answer changes, and times each from when it was due."""
 
     def __init__(self, brokers: str, name: str, log: pl.DataFrame) -> None:
-        self._topic, self._records = f"{name}-in", self._sequels(log)
+        self._brokers, self._topic, self._records = brokers, f"{name}-in", self._sequels(log)
         self._offsets = np.bincount(partitions_of(log["case_id"].cast(pl.Binary), PARTITIONS)).tolist()
-        self._producer = Producer({"bootstrap.servers": brokers, "enable.idempotence": True, "linger.ms": 1})
-        self._producer.list_topics(self._topic, 30)
         self._subscriber = Subscriber(brokers, [f"{name}-out"], from_start=False)
 
     def latencies(self, rate: float) -> np.ndarray:
-        """In milliseconds. The first seconds, in which connections and the JVM warm up, are left out."""
+        """In milliseconds. The first seconds, in which connections warm up, are left out."""
+        linger = 5 if rate > QUIET_RATE else 0  # the producer's default, unless there is nothing to batch
+        producer = Producer(
+            {"bootstrap.servers": self._brokers, "enable.idempotence": True, "linger.ms": linger}
+        )
+        producer.list_topics(self._topic, 30)
         records = [next(self._records) for _ in range(int(rate * (WARM_UP + SECONDS)))]
         gaps = np.random.default_rng(0).exponential(1 / rate, len(records))
         due, sent = (time.monotonic() + gaps.cumsum()).tolist(), 0
@@ -78,11 +82,11 @@ class Load:
         while awaited or sent < len(records):
             while sent < len(records) and due[sent] <= time.monotonic():
                 value, key, partition = records[sent]
-                self._producer.produce(self._topic, value, key, partition)
+                producer.produce(self._topic, value, key, partition)
                 awaited[partition, self._offsets[partition]] = sent
                 self._offsets[partition] += 1
                 sent += 1
-            self._producer.poll(0)
+            producer.poll(0)
             messages, now = self._subscriber.poll(0.001), time.monotonic()
             for origin in (decode(m.value()).origin for m in messages if kind_of(m) == "forecast"):
                 row = awaited.pop((origin.partition, origin.offset))
@@ -106,13 +110,19 @@ class Load:
             )
 
 
-def backlog_rate(replica: ServeProcess, events: int) -> float:
-    """From the first forecast to the last, the cold start included."""
-    wait_for(lambda: replica.metric("forecasts_total"))
-    started = time.monotonic()
-    while (done := replica.metric("forecasts_total")) < events:
-        time.sleep(min(max((events - done) / 100_000, 0.05), 1))
-    return events / (time.monotonic() - started)
+class Rates(NamedTuple):
+    cold: float  # from the first forecast to the last
+    settled: float  # over the second half, when batches have their full size
+
+
+def backlog_rates(replica: ServeProcess, events: int) -> Rates:
+    def reached(count: int) -> tuple[float, float]:
+        while (done := replica.metric("forecasts_total")) < count:
+            time.sleep(min(max((count - done) / 100_000, 0.05), 1))
+        return done, time.monotonic()
+
+    (_, started), (half, midway), (_, ended) = map(reached, (1, events // 2, events))
+    return Rates(events / (ended - started), (events - half) / (ended - midway))
 
 
 def copy_rate(brokers: str, library: str, topic: str, events: int) -> float:
@@ -158,29 +168,36 @@ def quix_rate(brokers: str, topic: str, model: Path, folder: Path) -> float:
 
 
 @contextmanager
-def caught_up(brokers: str, log: pl.DataFrame, folder: Path, *flags: str) -> Iterator[tuple[str, float]]:
-    """A new service that has just worked off the log: its name, and its rate on that backlog."""
+def caught_up(brokers: str, log: pl.DataFrame, folder: Path, *flags: str) -> Iterator[tuple[str, Rates]]:
+    """A new service that has just worked off the log: its name, and its rates on that backlog."""
     name = new_name()
     publish(brokers, create(brokers, f"{name}-in", PARTITIONS), log)
     with closing(ServeProcess(brokers, name, folder / "log", *flags)) as replica:
-        rate = backlog_rate(replica, len(log))
+        rates = backlog_rates(replica, len(log))
         wait_for(lambda: replica.is_ready() and not replica.metric("monitor_lag"))
-        yield name, rate
+        yield name, rates
+
+
+def warm_up_broker(brokers: str, log: pl.DataFrame, folder: Path) -> None:
+    """A new JVM spends a core on compiling itself, which a broker in service has long since done."""
+    with caught_up(brokers, log, folder) as (name, _), closing(Load(brokers, name, log)) as load:
+        for rate in (2000, QUIET_RATE, QUIET_RATE):
+            load.latencies(rate)
 
 
 def measure(brokers: str, library: str, log: pl.DataFrame, folder: Path, given: argparse.Namespace) -> tuple:
     flags, rows = ["--kafka-client", library, *given.flags], []
-    with caught_up(brokers, log, folder, *flags) as (name, rate):
+    with caught_up(brokers, log, folder, *flags) as (name, rates):
         if given.no_latency:
-            return name, rate, rows
+            return name, rates, rows
         with closing(Load(brokers, name, log)) as load:
-            rows += latency_rows(load, library, "on", rate)
+            rows += latency_rows(load, library, "on", rates.settled)
     with (
         caught_up(brokers, log, folder, *flags, "--role", "forecast") as (name, _),
         closing(Load(brokers, name, log)) as load,
     ):
-        rows += latency_rows(load, library, "off", rate)
-    return name, rate, rows
+        rows += latency_rows(load, library, "off", rates.settled)
+    return name, rates, rows
 
 
 def latency_rows(load: Load, library: str, monitor: str, full_rate: float) -> Iterator[dict]:
@@ -201,8 +218,10 @@ def main() -> None:
     log = frame_of(events)
     with tempfile.TemporaryDirectory() as temporary, any_broker() as brokers:
         folder = Path(temporary)
+        warm_up_broker(brokers, log[:20_000], folder)
         for library in given.client or LIBRARIES:
-            name, rates[f"`serve`, {library}"], rows = measure(brokers, library, log, folder, given)
+            name, both, rows = measure(brokers, library, log, folder, given)
+            rates[f"`serve`, {library}"], rates[f"`serve`, {library}, cold start included"] = both[::-1]
             latencies += rows
             if not given.no_baselines:
                 rates[f"floor, {library}"] = copy_rate(brokers, library, f"{name}-in", len(log))
