@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import logging
+import math
 import multiprocessing
 import os
 import signal
+import sys
 import time
 from collections import Counter
 from contextlib import closing, suppress
@@ -26,29 +28,44 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 _LOOP_COUNTERS = {"commits": metrics.COMMITS, "aborts": metrics.ABORTS, "rebalances": metrics.REBALANCES}
+_POLL, _STARVED_AFTER = 0.2, 15.0  # seconds; longer than a call to Kafka or a fit takes
 
 
 def supervise_monitor(
     settings: ServeSettings, partitions: int, health: Health, page: StatusPage, stop: Event
 ) -> None:
-    """Run the monitor's process and show what it reports. One that crashes is started again."""
-    context = multiprocessing.get_context("spawn")
+    """Run the monitor's process and show what it reports. One that crashes or starves is started again."""
+    context, meek = multiprocessing.get_context("spawn"), settings.role == "all" and sys.platform == "linux"
     while not stop.is_set():
         ours, theirs = context.Pipe()
-        process = context.Process(target=_monitor, args=(settings, partitions, theirs), daemon=True)
+        process = context.Process(target=_monitor, args=(settings, partitions, theirs, meek), daemon=True)
         process.start()
         theirs.close()
-        display = _Display(health, page)
-        with ours, suppress(EOFError, ConnectionError):
-            while not stop.is_set():
-                if ours.poll(0.2):
-                    name, *arguments = ours.recv()
-                    getattr(display, name)(*arguments)
+        with ours:
+            if starved := _relay(ours, _Display(health, page), stop, _STARVED_AFTER if meek else math.inf):
+                log.info("The monitor finds no idle CPU time; starting one that takes a small share")
+                process.kill()
+                meek = False
         process.join()
         if not stop.is_set():
-            log.error("The monitor's process ended with status %s; starting another", process.exitcode)
+            if not starved:
+                log.error("The monitor's process ended with status %s; starting another", process.exitcode)
             health.not_ready("monitor", "restarting")
             stop.wait(2)
+
+
+def _relay(pipe: Pipe, display: _Display, stop: Event, patience: float) -> bool:
+    """Until the child ends or is to stop. True if instead it fell silent after it had been ready."""
+    silent = -math.inf  # counted in polls, so that a pause of this process too does not count
+    with suppress(EOFError, ConnectionError):
+        while not stop.is_set() and silent < patience:
+            if pipe.poll(_POLL):
+                name, *arguments = pipe.recv()
+                getattr(display, name)(*arguments)
+                silent = 0 if name == "ready" else min(silent, 0)
+            else:
+                silent += _POLL
+    return silent >= patience
 
 
 class _Display:
@@ -95,9 +112,9 @@ class _Display:
 class _Uplink(logging.Handler):
     """The child's end. It stands in for the probes and the log."""
 
-    def __init__(self, pipe: Pipe) -> None:
+    def __init__(self, pipe: Pipe, meek: bool) -> None:
         super().__init__()
-        self._pipe = pipe
+        self._pipe, self._meek = pipe, meek
 
     def send(self, *message: object) -> None:
         assert self.lock
@@ -112,6 +129,11 @@ class _Uplink(logging.Handler):
 
     def ready(self, part: str) -> None:
         self.send("ready", part)
+        if self._meek:
+            # Even at low priority it would keep a core from a forecast that has just become due.
+            self._meek = False
+            with suppress(OSError):
+                os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
     def not_ready(self, part: str, reason: str) -> None:
         self.send("not_ready", part, reason)
@@ -123,10 +145,10 @@ class _Uplink(logging.Handler):
         self.send("report", report, counts)
 
 
-def _monitor(settings: ServeSettings, partitions: int, pipe: Pipe) -> None:
+def _monitor(settings: ServeSettings, partitions: int, pipe: Pipe, meek: bool) -> None:
     os.nice(10)
     share_one_heap()
-    stop, uplink = Event(), _Uplink(pipe)
+    stop, uplink = Event(), _Uplink(pipe, meek)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     Thread(target=_stop_with_parent, args=(pipe, stop), daemon=True).start()
