@@ -31,7 +31,7 @@ def serve_rate(events):
     with (
         tempfile.TemporaryDirectory() as folder,
         any_broker() as brokers,
-        caught_up(brokers, frame_of(events), Path(folder)) as (_, rates),
+        caught_up(brokers, frame_of(events), Path(folder)) as (*_, rates),
     ):
         return rates.cold
 

@@ -20,6 +20,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 import polars as pl
+import psutil
 from confluent_kafka import Producer
 
 from benchmarks.cluster import (
@@ -46,7 +47,7 @@ from streamer.kafka.watch import Standing
 
 PARTITIONS = 6
 QUIET_RATE = 100
-WARM_UP, SECONDS = 2, 20
+TURNS, WARM_UP, SECONDS = 5, 0.5, 4  # a turn is shorter than the session timeout
 QUIX = "quixstreams==3.28.1"  # it pins older versions of our dependencies, so it gets a folder of its own
 
 
@@ -68,7 +69,7 @@ class Load:
         self._subscriber = Subscriber(brokers, [f"{name}-out"], from_start=False)
 
     def latencies(self, rate: float) -> np.ndarray:
-        """In milliseconds. The first seconds, in which connections warm up, are left out."""
+        """In milliseconds. The start, in which connections warm up, is left out."""
         linger = 5 if rate > QUIET_RATE else 0  # the producer's default, unless there is nothing to batch
         producer = Producer(
             {"bootstrap.servers": self._brokers, "enable.idempotence": True, "linger.ms": linger}
@@ -168,42 +169,50 @@ def quix_rate(brokers: str, topic: str, model: Path, folder: Path) -> float:
 
 
 @contextmanager
-def caught_up(brokers: str, log: pl.DataFrame, folder: Path, *flags: str) -> Iterator[tuple[str, Rates]]:
-    """A new service that has just worked off the log: its name, and its rates on that backlog."""
+def caught_up(
+    brokers: str, log: pl.DataFrame, folder: Path, *flags: str
+) -> Iterator[tuple[str, ServeProcess, Rates]]:
+    """A new service that has just worked off the log: its name, its process and its rates on that backlog."""
     name = new_name()
     publish(brokers, create(brokers, f"{name}-in", PARTITIONS), log)
     with closing(ServeProcess(brokers, name, folder / "log", *flags)) as replica:
         rates = backlog_rates(replica, len(log))
         wait_for(lambda: replica.is_ready() and not replica.metric("monitor_lag"))
-        yield name, rates
+        yield name, replica, rates
 
 
 def warm_up_broker(brokers: str, log: pl.DataFrame, folder: Path) -> None:
     """A new JVM spends a core on compiling itself, which a broker in service has long since done."""
-    with caught_up(brokers, log, folder) as (name, _), closing(Load(brokers, name, log)) as load:
-        for rate in (2000, QUIET_RATE, QUIET_RATE):
+    with caught_up(brokers, log, folder) as (name, *_), closing(Load(brokers, name, log)) as load:
+        for rate in (2000, QUIET_RATE) * TURNS:
             load.latencies(rate)
 
 
 def measure(brokers: str, library: str, log: pl.DataFrame, folder: Path, given: argparse.Namespace) -> tuple:
-    flags, rows = ["--kafka-client", library, *given.flags], []
-    with caught_up(brokers, log, folder, *flags) as (name, rates):
-        if given.no_latency:
-            return name, rates, rows
-        with closing(Load(brokers, name, log)) as load:
-            rows += latency_rows(load, library, "on", rates.settled)
     with (
-        caught_up(brokers, log, folder, *flags, "--role", "forecast") as (name, _),
+        caught_up(brokers, log, folder, "--kafka-client", library, *given.flags) as (name, replica, rates),
         closing(Load(brokers, name, log)) as load,
     ):
-        rows += latency_rows(load, library, "off", rates.settled)
-    return name, rates, rows
+        loads = () if given.no_latency else (QUIET_RATE, rates.settled / 2)
+        return name, rates, [row for rate in loads for row in latency_rows(load, replica, library, rate)]
 
 
-def latency_rows(load: Load, library: str, monitor: str, full_rate: float) -> Iterator[dict]:
-    for rate in (QUIET_RATE, full_rate / 2):
-        p50, p99 = np.quantile(load.latencies(rate), [0.5, 0.99])
-        facts = {"client": library, "monitor": monitor, "events a second": f"{rate:,.0f}"}
+def latency_rows(load: Load, replica: ServeProcess, library: str, rate: float) -> Iterator[dict]:
+    """The monitor runs and is suspended in turns, since a shared machine's speed drifts by the minute."""
+    took: dict[str, list[np.ndarray]] = {"on": [], "off": []}
+    monitor = psutil.Process(replica.process.pid).children()
+    for _ in range(TURNS):
+        took["on"].append(load.latencies(rate))
+        for process in monitor:
+            process.suspend()
+        took["off"].append(load.latencies(rate))
+        for process in monitor:
+            process.resume()
+        time.sleep(1.5)  # for its lag to show
+        wait_for(lambda: replica.is_ready() and not replica.metric("monitor_lag"))
+    for state, turns in took.items():
+        p50, p99 = np.quantile(np.concatenate(turns), [0.5, 0.99])
+        facts = {"client": library, "events a second": f"{rate:,.0f}", "monitor": state}
         yield facts | {"p50 (ms)": f"{p50:.0f}", "p99 (ms)": f"{p99:.0f}"}
 
 
