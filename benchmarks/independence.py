@@ -70,7 +70,7 @@ def cases(runs, seed):
 
 
 def speed(runs, seed):
-    for length in (545, 5450):
+    for length in (600, 6000):
         events = structure(np.random.default_rng(seed), "ac cb", length)
         times = pl.Series(events.time).cast(pl.Datetime("us", "UTC"))
         log = pl.DataFrame({"case_id": "one", "activity": events.activity.tolist(), "timestamp": times})
