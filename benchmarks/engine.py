@@ -10,7 +10,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -26,7 +25,7 @@ import streamer
 from benchmarks.baselines import Recompute
 from benchmarks.cluster import frame_of
 from benchmarks.outlook import Log
-from benchmarks.tables import parser_of, print_table, real_data
+from benchmarks.tables import parser_of, print_table, real_data, timed
 from streamer.attention import cpu
 from streamer.engine.core import EngineCore
 from streamer.engine.options import EngineOptions
@@ -44,17 +43,11 @@ _RECOMPUTE_RATES = {}
 
 def seconds(work, runs=3):
     """The median time of `work()`, which prepares a run and returns the function to time."""
-    times = []
-    for _ in range(runs):
-        timed = work()
-        began = time.perf_counter()
-        timed()
-        times.append(time.perf_counter() - began)
-    return statistics.median(times)
+    return statistics.median(timed(work())[1] for _ in range(runs))
 
 
 def once(function, *arguments, **options):
-    return seconds(lambda: lambda: function(*arguments, **options), runs=1)
+    return timed(partial(function, *arguments, **options))[1]
 
 
 @contextmanager

@@ -8,7 +8,6 @@ missing is trained, and saved there.
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +16,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import polars as pl
 
-from benchmarks.tables import evaluation_logs, parser_of, print_table
+from benchmarks.tables import evaluation_logs, parser_of, print_table, timed
 from streamer.engine.core import EngineCore
 from streamer.engine.options import EngineOptions
 from streamer.events.batch import Events
@@ -131,10 +130,7 @@ def cost(log: Log) -> Row:
 
 def seconds(model: Model, events: Events, horizon: int) -> float:
     core = EngineCore([model], EngineOptions(frozen=True, durable=False, horizon=horizon))
-    start = time.process_time()
-    for _ in run_through(core, events):
-        pass
-    return time.process_time() - start
+    return timed(lambda: sum(1 for _ in run_through(core, events)))[2]
 
 
 def show(title: str, logs: list[Log], measure: Callable[[Log], Row]) -> None:

@@ -21,7 +21,7 @@ from xml.etree import ElementTree
 import pandas as pd
 import polars as pl
 
-from benchmarks.tables import print_table
+from benchmarks.tables import print_table, timed
 from streamer.events.decode import Decoder
 from streamer.events.log import read_log
 from streamer.events.raw import RawRecords
@@ -141,12 +141,8 @@ def count_with_element_tree(path: Path) -> int:
 
 
 def microseconds_per_event(count_events: Callable[[], Any]) -> float:
-    costs = []
-    for _ in range(3):
-        start = time.process_time()
-        events = count_events()
-        costs.append((time.process_time() - start) * 1e6 / events)
-    return median(costs)
+    runs = (timed(count_events) for _ in range(3))
+    return median(cpu * 1e6 / events for events, _, cpu in runs)
 
 
 def rows(title: str, contests: Callable[[pl.DataFrame], Iterator[Contest]], size: int) -> Iterator[dict]:
