@@ -3,6 +3,7 @@
 Left to itself it keeps sums in memory, and calls the C library's `exp` lane by lane.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -12,14 +13,37 @@ from llvmlite import ir
 from numba import extending
 from numba.core import cgutils, types
 from numba.extending import models, overload, register_model
+from numpy.typing import DTypeLike, NDArray
 
-from streamer.compiled import inlined
+from streamer.compiled import compiled, inlined
 
 intrinsic: Any = extending.intrinsic  # its own annotation takes the typing context for an argument
 
 LANES = 16
+_LINE = 64  # bytes in a cache line, and in a vector
 _FLOATS, _INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 _FAST = ("fast",)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    """Beginning at a cache line. A vector that straddles two lines costs two loads."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + _LINE, np.uint8)
+    return memory[-memory.ctypes.data % _LINE :][:size].view(dtype).reshape(shape)
+
+
+def aligned(array: NDArray[Any]) -> NDArray[Any]:
+    copy = aligned_zeros(array.shape, array.dtype)
+    copy[:] = array
+    return copy
+
+
+@compiled
+def empty_rows(count: int, width: int) -> Any:
+    """Floats that begin at a cache line, for compiled loops."""
+    memory = np.empty(count * width + LANES, np.float32)
+    start = -np.int64(memory.ctypes.data) % _LINE // 4
+    return memory[start : start + count * width].reshape(count, width)
 
 
 class _LanesType(types.Type):
@@ -71,12 +95,16 @@ def store(_typing: Any, array: Any, _at: Any, _value: Any) -> Any:
 
 @intrinsic
 def prefetch(_typing: Any, array: Any, _at: Any) -> Any:
-    """Begin to fetch the cache line of flat index `at`, so that scattered reads overlap."""
+    """Begin to fetch the item at flat index `at`, so that scattered reads overlap. Any index is safe."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        item = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        size = context.get_abi_sizeof(data.type.pointee)
         for_reading, keep_close, as_data = map(ir.IntType(32), (0, 3, 1))
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, keep_close, as_data)
+        for offset in (*range(0, size, _LINE), size - 1) if size > 8 else (0,):
+            address = builder.gep(item, [ir.IntType(64)(offset)])
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, keep_close, as_data)
 
     return types.void(array, types.int64), generate
 
@@ -84,6 +112,17 @@ def prefetch(_typing: Any, array: Any, _at: Any) -> Any:
 @intrinsic
 def spread(_typing: Any, _number: Any) -> Any:
     return _lanes(types.float32), lambda _context, builder, _signature, number: _spread(builder, number[0])
+
+
+@intrinsic
+def spread_item(_typing: Any, array: Any, _at: Any) -> Any:
+    """Spread the float at flat index `at` of a contiguous array. Nothing checks that it exists."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        return _spread(builder, builder.load(builder.gep(data, [arguments[1]])))
+
+    return _lanes(array, types.int64), generate
 
 
 @intrinsic

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.compiled import compiled
+from streamer.compiled import compiled, inlined
 from streamer.events.batch import SECOND
 from streamer.text import DAY, HOUR, MINUTE
 
@@ -43,10 +44,9 @@ class FollowUps:
         case, time = events["case"], events["time"]
         sources = sources[np.argsort(time[sources], kind="stable")]
         keys = np.sort(case[targets].astype(np.int64) << _ROW_BITS | targets)
-        target_time = time[keys & (1 << _ROW_BITS) - 1]
-        reached = _reached(case[sources], time[sources], keys >> _ROW_BITS, target_time)
-        age = time[sources] - events["born"][sources]
-        return cls(sources, time[sources], age, reached.T, target_time, clock)
+        own_time, target_time = time[sources], time[keys & (1 << _ROW_BITS) - 1]
+        reached = _reached(case[sources], own_time, keys >> _ROW_BITS, target_time)
+        return cls(sources, own_time, own_time - events["born"][sources], reached.T, target_time, clock)
 
     def first_at(self, time: int) -> int:
         return int(np.searchsorted(self.time, time))
@@ -81,13 +81,26 @@ def _reached(
 ) -> np.ndarray:
     reached = np.empty((len(time), len(DELAYS)), np.int32)
     for row in range(len(time)):
-        place = np.searchsorted(target_case, case[row])
-        stop = np.searchsorted(target_case, case[row], "right")
-        for delay in range(len(DELAYS)):
-            if place < stop and target_time[place] <= time[row] + DELAYS[delay]:
-                place += np.searchsorted(target_time[place:stop], time[row] + DELAYS[delay], "right")
-            reached[row, delay] = place
+        place = _first_above(target_case, 0, len(target_case), np.int64(case[row]) - 1)
+        stop, delay = _first_above(target_case, place, len(target_case), case[row]), 0
+        while delay < len(DELAYS):
+            place = _first_above(target_time, place, stop, time[row] + DELAYS[delay])
+            beyond = target_time[place] - time[row] if place < stop else DELAYS[-1] + 1
+            until = _first_above(DELAYS, delay, len(DELAYS), beyond - 1)
+            for each in range(delay, until):
+                reached[row, np.uint64(each)] = place
+            delay = until
     return reached
+
+
+@inlined
+def _first_above(values: np.ndarray, start: int, stop: int, limit: Any) -> int:
+    """A binary search without branches, which a processor could not foresee."""
+    size = stop - start
+    while size > 1:
+        half = size >> 1
+        start, size = start + half * (values[np.uint64(start + half - 1)] <= limit), size - half
+    return start + (size == 1 and values[start] <= limit)
 
 
 @compiled

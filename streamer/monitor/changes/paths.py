@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.attention.simd import prefetch
 from streamer.compiled import compiled
 
 _NEXT = 3  # events
 _LONGEST_PATH = 32  # events
+_AHEAD = 8  # rows for which memory is fetched in advance
 
 
 class NextEvents(NamedTuple):
@@ -28,6 +30,8 @@ class NextEvents(NamedTuple):
 def _count_next(events: np.ndarray, rows: np.ndarray, target: int) -> np.ndarray:
     counts = np.zeros((2, len(rows)), np.int64)
     for index, row in enumerate(rows):
+        prefetch(events, rows[min(index + 2 * _AHEAD, len(rows) - 1)])
+        prefetch(events, events[rows[min(index + _AHEAD, len(rows) - 1)]].following)
         later, steps, seen = events[row]["following"], 0, 0
         while later and seen < _NEXT and steps < _LONGEST_PATH:
             if events[later]["time"] > events[row]["time"]:

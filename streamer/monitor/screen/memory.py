@@ -17,6 +17,7 @@ from streamer.text import DAY
 _MOST_SUSPECTS = 256
 _LEAST_STRATA = 65_536  # a process has its strata however few events are remembered
 _REACH = int(16 * DAY) * SECOND
+_NO_ROWS = np.zeros(0, np.int64)
 
 
 class Memory:
@@ -27,6 +28,7 @@ class Memory:
         self.renewed = np.full(MOST_ACTIVITIES, NO_TIME)  # where each activity's reference starts
         self._events = np.zeros(capacity, trials.EVENT)
         self._activity = np.zeros(capacity, np.int16)  # a copy that is quick to search
+        self._lanes_hit = np.zeros((BANDS, capacity), np.int64)  # by each closed trial
         self._suspects = np.zeros((_MOST_SUSPECTS, 3), np.int64)
         self.reload(self._events[:0])
 
@@ -47,6 +49,9 @@ class Memory:
         self._series = np.zeros((MOST_ACTIVITIES, BANDS), trials.SERIES)
         self._note_renewals()
         self._size = 0
+        self._rows: dict[
+            int, tuple[Integers, int]
+        ] = {}  # by activity, up to which row
         if len(events):
             self._events[: len(events)] = events
             self._advance(len(events))
@@ -65,15 +70,19 @@ class Memory:
         self.renewed[activity] = time
         self._note_renewals()
 
-    def rows_of(self, activity: int, stop: int | None = None) -> Integers:
-        return np.flatnonzero(self._activity[: self._size if stop is None else stop] == activity)
+    def rows_of(self, activity: int) -> Integers:
+        rows, start = self._rows.get(activity, (_NO_ROWS, 0))
+        rows = np.append(rows, start + np.flatnonzero(self._activity[start : self._size] == activity))
+        self._rows[activity] = rows, self._size
+        return rows
 
     def trial_count(self, source: int, band: int) -> int:
         return int(self._series[source, band]["trials"])
 
-    def trials(self, source: int, band: int, lane: int) -> Trials:
+    def trials(self, source: int, band: int, lane: int, activities: int) -> Trials:
         """The latest closed trials and, thinned so as to reach a few weeks back, the earlier ones."""
-        rows = self.rows_of(source, self._cursors[band])[::-1]
+        rows = self.rows_of(source)
+        rows = rows[: rows.searchsorted(self._cursors[band])][::-1]
         if len(rows) > MOST_TRIALS:
             time = self._events["time"]
             slots = time[rows[: MOST_WINDOW + 1]] // trials.SLOT[band]
@@ -81,7 +90,8 @@ class Memory:
             reach = bisect_left(rows, _REACH - time[rows[0]], key=lambda row: -time[row])
             step = max(1, (reach - dense) // (MOST_TRIALS - dense) + 1)
             rows = np.append(rows[:dense], rows[dense::step])[:MOST_TRIALS]
-        return Trials(*trials.outcomes(self._events, rows.copy(), band, lane))
+        shared = lane + LANES < activities
+        return Trials(*trials.outcomes(self._events, self._lanes_hit[band], rows.copy(), band, lane, shared))
 
     def histories(self, names: list[str], start: int, stop: int) -> Histories:
         """The events between two times. Their times count from `stop`."""
@@ -99,7 +109,7 @@ class Memory:
         self._activity[start : self._size] = self._events["activity"][start : self._size]
         return trials.advance(
             self._events, start, self._size, self.clock, self._buckets, self._cursors,
-            self._strata, self._series, self._lanes_renewed, self._suspects,
+            self._strata, self._series, self._lanes_renewed, self._lanes_hit, self._suspects,
         )  # fmt: skip
 
     def _note_renewals(self) -> None:

@@ -56,7 +56,7 @@ class Screen:
             for target in range(lane, activities, LANES)
             if target != source and not busy(source, target)
         ]
-        trials, renewed = self._memory.trials(source, band, lane), self._memory.renewed
+        trials, renewed = self._memory.trials(source, band, lane, activities), self._memory.renewed
         time, best, best_target, best_known = trials.time, Shift(0, 0.0, 0.0), 0, 0
         for target in targets:
             known = int((time >= max(renewed[source], renewed[target])).sum())

@@ -6,9 +6,12 @@ counts once its band has passed, so the end of a case need not be known.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from streamer.compiled import compiled
+from streamer.attention.simd import prefetch
+from streamer.compiled import compiled, inlined
 from streamer.events.batch import SECOND
 
 BANDS = 9
@@ -22,6 +25,7 @@ SLOT = np.where(np.arange(BANDS) < _FIRST_LONG_BAND, _HOUR, 24 * _HOUR)  # of th
 _MEMORY = 1 - 1 / 256  # of the running residuals, per trial
 _LOOK_EVERY = 16
 _SUSPECT_Z, _SUSPECT_DIFFERENCE = 3.3, 0.04
+_AT_ONCE = 16  # trials whose memory is fetched together, since waiting for it is most of their cost
 
 EVENT = np.dtype(
     [
@@ -41,7 +45,7 @@ STRATUM = np.dtype([("key", np.int64), ("time", np.int64), ("counts", np.uint16,
 SERIES = np.dtype([("trials", np.int64), ("sums", np.float32, (3, LANES))])  # residuals, squares, weights
 
 
-@compiled
+@inlined
 def _strata_of(event: np.void, band: int) -> tuple[int, int]:
     """Keys shared by trials that should turn out alike: by the case's path and age, and the calendar.
 
@@ -75,36 +79,73 @@ def advance(
     strata: np.ndarray,
     series: np.ndarray,
     renewed: np.ndarray,
+    lanes_hit: np.ndarray,
     suspects: np.ndarray,
 ) -> int:
     """Take in events[start:stop] and score the trials that have passed by `clock`.
 
     Writes (source, band, lane) to `suspects` where recent trials stray from their strata; returns how many.
     """
+    scratch = np.empty((_AT_ONCE, LANES), np.uint16), np.empty((_AT_ONCE, 2), np.int64)
+    counts = strata, series, renewed, suspects
+    return _advance(events, start, stop, clock, buckets, cursors, lanes_hit, counts, scratch)
+
+
+@inlined
+def _advance(
+    events: np.ndarray,
+    start: int,
+    stop: int,
+    clock: int,
+    buckets: np.ndarray,
+    cursors: np.ndarray,
+    lanes_hit: np.ndarray,
+    counts: Any,
+    scratch: Any,
+) -> int:
+    (strata, series, renewed, suspects), (hits, closed), found = counts, scratch, 0
     for row in range(start, stop):
         _link(events, row, buckets)
-    found, hits = 0, np.zeros(LANES, np.uint16)
     for band in range(BANDS):
-        while cursors[band] < stop and events[cursors[band]]["time"] + UPPER[band] < clock:
-            row = cursors[band]
-            cursors[band] += 1
-            if events[row]["covered"] >> band & 1:
-                continue
-            source = events[row]["activity"]
-            _close_trial(events, row, band, hits)
-            _score(hits, _counts(events[row], band, strata, renewed), series[source, band]["sums"])
-            series[source, band]["trials"] += 1
-            if series[source, band]["trials"] % _LOOK_EVERY == 0:
-                sums = series[source, band]["sums"]
-                for lane in range(LANES):
-                    least = max(_SUSPECT_Z * np.sqrt(sums[1, lane]), _SUSPECT_DIFFERENCE * sums[2, lane], 1.0)
-                    if abs(sums[0, lane]) > least and found < len(suspects):
-                        suspects[found, 0], suspects[found, 1], suspects[found, 2] = source, band, lane
-                        found += 1
+        count = _AT_ONCE
+        while count == _AT_ONCE:
+            count = 0
+            for row in range(cursors[band], stop):
+                if count == _AT_ONCE or events[row]["time"] + UPPER[band] >= clock:
+                    break
+                cursors[band] += 1
+                coming = events[min(row + _AT_ONCE, stop - 1)]
+                prefetch(events, coming.following)
+                if not events[row]["covered"] >> band & 1:
+                    closed[count, 0], closed[count, 1] = row, _strata_of(events[row], band)[0]
+                    prefetch(strata, _place_of(closed[count, 1], strata))
+                    lanes_hit[band, row] = _close_trial(events, row, band, hits[count])
+                    count += 1
+            for trial in range(count):
+                event = events[closed[trial, 0]]
+                own = series[event.activity, band]
+                stratum = strata[_place_of(closed[trial, 1], strata)]
+                _claim(stratum, closed[trial, 1], event, renewed)
+                _score(hits[trial], stratum.counts, own.sums)
+                own.trials += 1
+                if own.trials % _LOOK_EVERY == 0:
+                    found = _add_suspects(own.sums, event.activity, band, suspects, found)
     return found
 
 
-@compiled
+@inlined
+def _add_suspects(sums: np.ndarray, source: int, band: int, suspects: np.ndarray, found: int) -> int:
+    for lane in range(LANES):
+        excess = abs(sums[0, lane])
+        if excess <= max(_SUSPECT_DIFFERENCE * sums[2, lane], 1.0):
+            continue
+        if excess > _SUSPECT_Z * np.sqrt(sums[1, lane]) and found < len(suspects):
+            suspects[found, 0], suspects[found, 1], suspects[found, 2] = source, band, lane
+            found += 1
+    return found
+
+
+@inlined
 def _link(events: np.ndarray, row: int, buckets: np.ndarray) -> None:
     """Join an event to its case. One that is earlier than the case's last counts as simultaneous with it."""
     event = events[row]
@@ -125,10 +166,10 @@ def _link(events: np.ndarray, row: int, buckets: np.ndarray) -> None:
         )
 
 
-@compiled
-def _close_trial(events: np.ndarray, row: int, band: int, hits: np.ndarray) -> None:
-    """Set `hits` to the number of distinct activities in the band, by lane."""
-    seen = np.uint64(0)
+@inlined
+def _close_trial(events: np.ndarray, row: int, band: int, hits: np.ndarray) -> int:
+    """Set `hits` to the number of distinct activities in the band, by lane. Gives a bit for each lane hit."""
+    seen, lanes = np.uint64(0), 0
     for lane in range(LANES):
         hits[lane] = 0
     opened, later = events[row], events[row]["following"]
@@ -142,15 +183,20 @@ def _close_trial(events: np.ndarray, row: int, band: int, hits: np.ndarray) -> N
             if not seen & bit or not hits[activity % LANES]:
                 hits[activity % LANES] += 1
             seen |= bit
+            lanes |= 1 << activity % LANES
         later = events[later]["following"]
+    return lanes
 
 
-@compiled
-def _counts(event: np.void, band: int, strata: np.ndarray, renewed: np.ndarray) -> np.ndarray:
-    """The stratum's hits and trials by lane, less those from before the lane's reference was renewed."""
-    key = _strata_of(event, band)[0]
+@inlined
+def _place_of(key: int, strata: np.ndarray) -> int:
     mixed = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
-    stratum = strata[mixed % np.uint64(len(strata))]
+    return int(np.int64(mixed % np.uint64(len(strata))))
+
+
+@inlined
+def _claim(stratum: np.void, key: int, event: np.void, renewed: np.ndarray) -> None:
+    """Clear the counts of another key, and those from before a lane's reference was renewed."""
     counts = stratum["counts"]
     if stratum["key"] != key:
         stratum["key"] = key
@@ -162,10 +208,9 @@ def _counts(event: np.void, band: int, strata: np.ndarray, renewed: np.ndarray) 
             if whole or stratum["time"] < renewed[lane] <= event["time"]:
                 counts[0, lane] = counts[1, lane] = 0
     stratum["time"] = event["time"]
-    return counts
 
 
-@compiled
+@inlined
 def _score(hits: np.ndarray, counts: np.ndarray, sums: np.ndarray) -> None:
     """Add the trial's residual against its stratum to the running sums, then the trial to the stratum."""
     one, memory = np.float32(1), np.float32(_MEMORY)
@@ -183,16 +228,24 @@ def _score(hits: np.ndarray, counts: np.ndarray, sums: np.ndarray) -> None:
 
 
 @compiled
-def outcomes(events: np.ndarray, rows: np.ndarray, band: int, lane: int) -> np.ndarray:
+def outcomes(
+    events: np.ndarray, lanes_hit: np.ndarray, rows: np.ndarray, band: int, lane: int, shared: bool
+) -> np.ndarray:
     """For the events at `rows`: the time, case, two strata and hits of the trials that they opened.
 
-    Bit k of the hits is set when the activity with the code `k * LANES + lane` occurred.
+    Bit k of the hits is set when the activity with the code `k * LANES + lane` occurred. Only if the lane is
+    `shared` by several must the case be read again to tell which.
     """
     trials, count = np.empty((5, len(rows)), np.int64), 0
-    for row in rows:
-        opened, later, hits = events[row], events[row]["following"], 0
-        if opened["covered"] >> band & 1:
+    for index, row in enumerate(rows):
+        coming = rows[min(index + _AT_ONCE, len(rows) - 1)]
+        prefetch(events, coming)
+        prefetch(lanes_hit, coming)
+        opened, later, hits = events[row], 0, lanes_hit[row] >> lane & 1
+        if opened.covered >> band & 1:
             continue
+        if shared and hits:
+            later, hits = opened.following, 0
         while later and events[later]["time"] - opened["time"] <= UPPER[band]:
             activity = events[later]["activity"]
             if activity % LANES == lane and events[later]["time"] - opened["time"] > LOWER[band]:
