@@ -41,7 +41,11 @@ class Recompute:
 
     def __init__(self, model):
         self.vocabulary = Vocabulary()
-        self.forecaster = model.start(Runtime(self.vocabulary, frozen=True))
+        runtime = Runtime(self.vocabulary, frozen=True)
+        self.forecaster = model.start(runtime)
+        # The history goes through torch, as a user's would. FEP's memory is read by the compiled loops.
+        self.is_fep = model.kind == "fep"
+        self.encoder = model.start_in_torch(runtime) if self.is_fep else self.forecaster
 
     @torch.inference_mode()
     def forecast(self, activities, times_us):
@@ -51,16 +55,18 @@ class Recompute:
         run = Sequences(
             np.array([0, len(time)]), activity, time, one, one, start * one, times_us[0] * one, one > 0
         )
-        inputs = map(torch.from_numpy, (run.rows, *self.forecaster.prepare(run, np.arange(len(time)))))
-        encoded = self.forecaster.encode(OneCase(self.forecaster.shape.sink), *inputs)
-        return self._records(self.forecaster.predict(run, encoded))[0]
+        inputs = map(torch.from_numpy, (run.rows, *self.encoder.prepare(run, np.arange(len(time)))))
+        return self._records(run, self.encoder.encode(OneCase(self.encoder.shape.sink), *inputs))[0]
 
     def forecast_batch(self, cases, events):
         """`events` index into whole `cases`. Only attention is padded, which flatters the baseline."""
-        prefixes = cases.take(cases.run[events], cases.position[events] + 1)
-        return self._records(self.forecaster.recompute(prefixes.windows()))
+        prefixes = cases.take(cases.run[events], cases.position[events] + 1).windows()
+        return self._records(
+            prefixes, self.encoder.uncached(self.encoder.encode, self.encoder.prepare, prefixes)
+        )
 
-    def _records(self, prediction):
+    def _records(self, runs, encoded):
+        prediction = self.forecaster.predict(runs, encoded.numpy() if self.is_fep else encoded)
         top = np.argsort(-prediction.next, 1)[:, :TOP_K]
         chances, waits = np.take_along_axis(prediction.next, top, 1), prediction.wait[:, [P10, P50, P90]]
         names = self.vocabulary.names

@@ -1,4 +1,4 @@
-"""The keys and values of past events, in a pool of small pages with a byte budget."""
+"""The pool of pages for a network in torch, on any device."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,63 +9,30 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from streamer.attention.cpu import PagedAttention
+from streamer.attention import cpu
 from streamer.attention.flash import Packed
 from streamer.attention.graphs import BUCKETS, LARGEST_BATCH, Graphs, padded, upload
 from streamer.attention.kernels import PAGED, choose_kernel
-from streamer.attention.pages import PAGE, PageTable, Placement
+from streamer.attention.pages import Placement
 from streamer.attention.plain import Layout
+from streamer.attention.pool import CacheShape, PagePool
 
-_SCRATCH_SLOTS = 1 << 16
 _LENGTH_STEP = 128  # the longest run is rounded up to this, so that few CUDA graphs are needed
 
 
-@dataclass(frozen=True)
-class CacheShape:
-    layers: int
-    heads: int
-    head_width: int
-    sink: bool = False
-    notes: int = 0  # the width of what `Attention.previous` stores
-
-
-class KVCache:
-    """Slots past the pages are scratch space for imagined events. The very last takes what padding writes."""
-
+class KVCache(PagePool):
     def __init__(self, shape: CacheShape, budget: int, least_pages: int, device: torch.device) -> None:
-        self.shape, self.device, self.kernel = shape, device, choose_kernel(device, shape.head_width)
+        self.device, self.kernel = device, choose_kernel(device, shape.head_width)
         self.graphs = Graphs(device)
-        numbers = 2 * shape.layers * shape.heads * shape.head_width + shape.notes
-        self.page_bytes = PAGE * numbers * self.kernel.dtype.itemsize
-        self.table = PageTable(max(budget // self.page_bytes, least_pages))
-        self._paged_slots = self.table.pages * PAGE
-        self._allocate(self._paged_slots + _SCRATCH_SLOTS)
-
-    def clear(self) -> None:
-        self.table.clear()
-
-    def branch(self, trunk: Placement, rows: NDArray[np.int64], offsets: NDArray[np.int64]) -> Placement:
-        """Continue from these of the trunk's asked events, each along a path of its own, sharing the past."""
-        first = trunk.first[trunk.asked]
-        seen, lengths = trunk.new[trunk.asked] - first + 1, np.diff(offsets)
-        self._reserve(self._paged_slots + int(lengths[0] - seen[rows[0]]) * len(seen) + 1)
-        row = np.repeat(rows, lengths)
-        position = np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
-        depth = position - seen[row]
-        shared = trunk.slots.take(first[row] + position, mode="clip")
-        slots = np.where(depth < 0, shared, self._paged_slots + depth * len(seen) + row)
-        return Placement(offsets, slots, offsets[1:] - 1, offsets[:-1], np.arange(len(rows)))
-
-    def paged(self, placement: Placement) -> PagedAttention:
-        """The attention of a batch, if the kernel is `PAGED`."""
-        return PagedAttention(*self._arrays, placement, self.shape.sink)
+        super().__init__(shape, budget, least_pages, self.kernel.dtype.itemsize)
 
     def run(
         self, placement: Placement, network: Callable[..., Tensor], inputs: Sequence[NDArray[Any]]
     ) -> Tensor:
         """`network(attention, *inputs)`, which gives a row for each asked event. It must suit `Graphs`."""
         if self.kernel is PAGED:
-            return network(self.paged(placement), *map(torch.from_numpy, inputs))
+            paged = _PagedAttention(self.pool.numpy(), self.notes.numpy(), placement, self.shape.sink)
+            return network(paged, *map(torch.from_numpy, inputs))
         offsets, slots, new, first, asked = placement
         written, before = slots[new], slots[np.maximum(new[asked] - 1, first[asked])]
         counts = [np.diff(events.searchsorted(offsets)) for events in (new, new[asked])]
@@ -100,22 +67,38 @@ class KVCache:
                     Placement(offsets, slots, offsets[1:] - 1, offsets[:-1], np.arange(rows)), network, zeros
                 )
 
-    def _allocate(self, slots: int) -> None:
-        shape = self.shape
-        sizes = (shape.layers, 2, slots, shape.heads, shape.head_width), (slots, shape.notes)
+    def _allocate(self, size: tuple[int, ...]) -> Tensor:
         if self.kernel is PAGED:  # NumPy asks for huge pages, which spares a page fault every few events
-            self._arrays = np.empty(sizes[0], np.float32), np.empty(sizes[1], np.float32)
-            self.pool, self.notes = map(torch.from_numpy, self._arrays)
-        else:
-            self.pool, self.notes = (
-                torch.empty(size, dtype=self.kernel.dtype, device=self.device) for size in sizes
-            )
+            return torch.from_numpy(super()._allocate(size))
+        return torch.empty(size, dtype=self.kernel.dtype, device=self.device)
 
-    def _reserve(self, slots: int) -> None:
-        pool, notes = self.pool, self.notes
-        if slots > len(notes):
-            self._allocate(2 * slots - self._paged_slots)
-            self.pool[:, :, : len(notes)], self.notes[: len(notes)] = pool, notes
+
+@dataclass(frozen=True)
+class _PagedAttention:
+    """For the compiled kernel, which reads the pages in place."""
+
+    pool: NDArray[np.float32]  # [layers, 2, slots, heads, head width]: keys, then values
+    notes: NDArray[np.float32]  # [slots, width]
+    placement: Placement
+    sink: bool
+
+    def extend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        self.store(layer, key, value)
+        every = np.arange(len(query))
+        return torch.from_numpy(cpu.attend(*self._reading(layer), every, query.numpy()[:, None])[:, 0])
+
+    def store(self, layer: int, key: Tensor, value: Tensor) -> None:
+        cpu.write(self.pool[layer], self.placement.slots, self.placement.new, key.numpy(), value.numpy())
+
+    def probe(self, layer: int, query: Tensor) -> Tensor:
+        return torch.from_numpy(cpu.attend(*self._reading(layer), self.placement.asked, query.numpy()))
+
+    def previous(self, notes: Tensor) -> Tensor:
+        return torch.from_numpy(cpu.swap_notes(self.notes, *self.placement[1:], notes.numpy()))
+
+    def _reading(self, layer: int) -> tuple[Any, Any, Any, Any, bool]:
+        placement = self.placement
+        return self.pool[layer], placement.slots, placement.new, placement.first, self.sink
 
 
 @dataclass(frozen=True)

@@ -1,43 +1,14 @@
 """Attention straight from the cache's pages on a CPU, with no gathering and no padding."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
 from streamer.attention import simd
-from streamer.attention.pages import Placement
 from streamer.attention.simd import LANES, load, spread, store
 from streamer.compiled import compiled
 
-
-class PagedAttention(NamedTuple):
-    """`Attention` for float32 and a head width that is a multiple of 16. Compiled loops can take it too."""
-
-    pool: NDArray[np.float32]  # [layers, 2, slots, heads, head width]: keys, then values
-    notes: NDArray[np.float32]  # [slots, width]
-    placement: Placement
-    sink: bool
-
-    def extend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        self.store(layer, key, value)
-        every = np.arange(len(query))
-        return torch.from_numpy(attend(*self._reading(layer), every, query.numpy()[:, None])[:, 0])
-
-    def store(self, layer: int, key: Tensor, value: Tensor) -> None:
-        write(self.pool[layer], self.placement.slots, self.placement.new, key.numpy(), value.numpy())
-
-    def probe(self, layer: int, query: Tensor) -> Tensor:
-        return torch.from_numpy(attend(*self._reading(layer), self.placement.asked, query.numpy()))
-
-    def previous(self, notes: Tensor) -> Tensor:
-        return torch.from_numpy(swap_notes(self.notes, *self.placement[1:], notes.numpy()))
-
-    def _reading(self, layer: int) -> tuple[Any, Any, Any, Any, bool]:
-        placement = self.placement
-        return self.pool[layer], placement.slots, placement.new, placement.first, self.sink
+KERNEL = "paged-cpu"
 
 
 @compiled

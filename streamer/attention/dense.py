@@ -13,7 +13,7 @@ from streamer.compiled import compiled, inlined
 def packed(weight: NDArray[Any], bias: NDArray[Any] | float = 0.0) -> NDArray[np.float32]:
     """A layer's [outputs, inputs] as `dense` takes it: a row per input, then the bias, in whole vectors."""
     outputs, inputs = weight.shape
-    layer = np.zeros((inputs + 1, -(-outputs // LANES) * LANES), np.float32)
+    layer = simd.aligned_zeros((inputs + 1, -(-outputs // LANES) * LANES))
     layer[:inputs, :outputs], layer[inputs, :outputs] = weight.T, bias
     return layer
 
@@ -22,7 +22,7 @@ def packed(weight: NDArray[Any], bias: NDArray[Any] | float = 0.0) -> NDArray[np
 def dense(rows: Any, layer: Any) -> Any:
     """Columns of `rows` beyond the layer's inputs are not read."""
     count, inputs, width = len(rows), len(layer) - 1, layer.shape[1]
-    out = np.empty((count, width), np.float32)
+    out = simd.empty_rows(count, width)
     # Four rows by two vectors: eight sums in flight keep the multipliers busy. Edges repeat their last.
     for left in range(0, width, 2 * LANES):
         right = min(left + LANES, width - LANES)

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from streamer.attention import cpu
 from streamer.attention.flash import Packed, Varlen, flash_attention, package_varlen, torch_varlen
 from streamer.attention.graphs import upload
 from streamer.attention.plain import Layout, padded_attention
@@ -28,9 +29,7 @@ class AttentionKernel:
 
 
 PLAIN = AttentionKernel("plain", padded_attention)
-PAGED = AttentionKernel(
-    "paged-cpu", padded_attention
-)  # the cache reads its pages in place, through `PagedAttention`
+PAGED = AttentionKernel(cpu.KERNEL, padded_attention)  # the cache calls the compiled loops itself
 
 
 def flash_kernel(name: str, varlen: Varlen, dtype: torch.dtype = torch.bfloat16) -> AttentionKernel:

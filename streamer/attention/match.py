@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamer.attention import simd
-from streamer.attention.simd import LANES, load, spread, store
+from streamer.attention.simd import LANES, load, spread, spread_item, store
 from streamer.compiled import compiled, inlined
 
 LABEL_HEADS, BIN_HEADS = 4, 3
@@ -75,27 +75,31 @@ def distances(points: Points, keys: Keys, periods: Any, starts: Any, count: int)
 
 
 @inlined
-def _weighed(sums: Any, weights: Any, head: int, values: Any) -> Any:
+def _weighed(sums: Any, weights: Any, at: int, values: Any) -> Any:
     """Add one row of values to four heads' sums. Spelt out, so that the sums stay in registers."""
     return (
-        sums[0] + spread(weights[head]) * values,
-        sums[1] + spread(weights[head + 1]) * values,
-        sums[2] + spread(weights[head + 2]) * values,
-        sums[3] + spread(weights[head + 3]) * values,
+        sums[0] + spread_item(weights, at) * values,
+        sums[1] + spread_item(weights, at + 1) * values,
+        sums[2] + spread_item(weights, at + 2) * values,
+        sums[3] + spread_item(weights, at + 3) * values,
     )
 
 
 @inlined
-def _score(weights: Any, row: int, head: int, block: Any) -> Any:
-    """Four heads' scores of a block of keys, given its distances and where its vectors are."""
-    apart, measured, vectors, key = block
-    sums, own = (spread(0), spread(0), spread(0), spread(0)), weights[row]
+def _score(weights: Any, row: int, head: int, blocks: Any) -> Any:
+    """Four heads' scores of two blocks of keys, so that each weight is loaded once for both."""
+    apart, measured, vectors, left, right = blocks
+    lefts = rights = spread(0), spread(0), spread(0), spread(0)
+    at = row * weights.shape[1] * (HEADS + 1) + head
     for axis in range(measured):
-        sums = _weighed(sums, own[axis], head, load(apart, axis * LANES))
-    own = own[len(own) - len(vectors) :]
+        lefts = _weighed(lefts, weights, at + axis * (HEADS + 1), load(apart, 2 * axis * LANES))
+        rights = _weighed(rights, weights, at + axis * (HEADS + 1), load(apart, (2 * axis + 1) * LANES))
+    at += (weights.shape[1] - len(vectors)) * (HEADS + 1)
     for axis in range(len(vectors)):
-        sums = _weighed(sums, own[axis], head, load(vectors, axis * vectors.shape[1] + key))
-    return sums
+        first = axis * vectors.shape[1]
+        lefts = _weighed(lefts, weights, at + axis * (HEADS + 1), load(vectors, first + left))
+        rights = _weighed(rights, weights, at + axis * (HEADS + 1), load(vectors, first + right))
+    return lefts, rights
 
 
 @inlined
@@ -146,25 +150,27 @@ def match(
     into `evidence` [queries, 2, HEADS]: the log of the total weight, and of the effective number of keys.
     """
     width = (size // LANES + 2) * LANES
-    scores, scales = np.zeros((HEADS + 1, width), np.float32), np.zeros(HEADS + 1, np.float32)
-    apart, order = np.empty(weights.shape[1] * LANES, np.float32), np.empty((2, size), np.uint32)
+    scores, scales = simd.empty_rows(HEADS + 1, width), np.zeros(HEADS + 1, np.float32)
+    scores[HEADS] = 0
+    apart, order = simd.empty_rows(weights.shape[1], 2 * LANES), np.empty((2, size), np.uint32)
     label_ends, bin_ends = np.zeros(labels.shape[2] + 1, np.uint32), np.zeros(bins.shape[2] + 1, np.uint32)
     by_label, by_bin = order[0], order[1]
     _by_class(keys.label[start : start + size], by_label, label_ends)
     _by_class(keys.bin[start : start + size], by_bin, bin_ends)
     for row, query in enumerate(queries):
-        for key in range(0, size, LANES):
-            measured = _measure(points, query, keys, start + key, periods, apart, 0, LANES) // LANES
-            block = apart, measured, keys.vectors, start + key
-            sums = _score(weights, row, 0, block)
-            store(scores, key, sums[0])
-            store(scores, width + key, sums[1])
-            store(scores, 2 * width + key, sums[2])
-            store(scores, 3 * width + key, sums[3])
-            sums = _score(weights, row, LABEL_HEADS, block)  # its unused fourth sum is compiled away
-            store(scores, 4 * width + key, sums[0])
-            store(scores, 5 * width + key, sums[1])
-            store(scores, 6 * width + key, sums[2])
+        for left in range(0, size, 2 * LANES):
+            right = left + LANES * (left + LANES < size)  # an odd block at the end is scored twice
+            end = _measure(points, query, keys, start + left, periods, apart, 0, 2 * LANES)
+            _measure(points, query, keys, start + right, periods, apart, LANES, 2 * LANES)
+            blocks = apart, end // (2 * LANES), keys.vectors, start + left, start + right
+            lefts, rights = _score(weights, row, 0, blocks)
+            for head in range(LABEL_HEADS):
+                store(scores, head * width + left, lefts[head])
+                store(scores, head * width + right, rights[head])
+            lefts, rights = _score(weights, row, LABEL_HEADS, blocks)  # the unused sums are compiled away
+            for head in range(BIN_HEADS):
+                store(scores, (LABEL_HEADS + head) * width + left, lefts[head])
+                store(scores, (LABEL_HEADS + head) * width + right, rights[head])
         for head in range(HEADS):
             top, total, squares = simd.exponentiate(scores, head * width, size, -np.inf)
             scales[head] = 1 / total

@@ -11,6 +11,7 @@ PAGE = 8
 _NONE = -1
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _SPARE_SHARE = 32  # an eviction frees 1/32 of the pool more than it must, so that few batches sort the pages
+_FIRST_PAGES = 4096
 
 
 class Runs(Protocol):
@@ -56,11 +57,15 @@ class PageTable:
 
     So nothing needs invalidating: after a late event, a restarted window or an aborted batch, a run
     simply matches less. A hit is a run whose earlier events all matched.
+
+    Most cases never return, and touching new memory costs more than encoding the few that do again. So it
+    begins with part of the pool, and doubles that whenever it has had to encode a quarter of it again.
     """
 
     def __init__(self, pages: int) -> None:
         self.pages = pages
         self.hits = self.misses = 0
+        self._in_service, self._encoded_again = min(_FIRST_PAGES, pages), 0
         self.clear()
 
     def clear(self) -> None:
@@ -83,13 +88,17 @@ class PageTable:
     def place(self, runs: Runs) -> Placement:
         """Give each event a slot. The runs must fit in the pool together, and hold until the next call."""
         self._batch += 1
-        state = self._pool, self._first_page, self._superseded, self._batch
+        state = self._pool, self._first_page, self._superseded, self._batch, self.pages - self._in_service
         self._first_page, self._superseded, hits, misses, *placed = _place(
             *state, runs.offsets, runs.case, runs.asked, runs.hashes
         )
         self.hits += hits
         self.misses += misses
-        return Placement(runs.offsets, *placed)
+        placement = Placement(runs.offsets, *placed)
+        self._encoded_again += len(placement.new) - len(placement.asked)
+        if self._encoded_again > self._in_service * PAGE // 4:
+            self._in_service, self._encoded_again = min(2 * self._in_service, self.pages), 0
+        return placement
 
 
 @compiled
@@ -122,6 +131,7 @@ def _place(
     first_page: Any,
     superseded: Any,
     batch: int,
+    held_back: int,
     offsets: Any,
     case: Any,
     asked: Any,
@@ -132,8 +142,8 @@ def _place(
     for chain in superseded:
         _release(pool, first_page, chain)
     chains, known, needed = _match(pool, first_page, batch, offsets, case, asked, hashes)
-    if needed > pool.free[0]:
-        _evict(pool, first_page, batch, needed + len(pool.case) // _SPARE_SHARE)
+    if held_back + needed > pool.free[0]:
+        _evict(pool, first_page, batch, held_back + needed + (len(pool.case) - held_back) // _SPARE_SHARE)
     slots = _fill(pool, first_page, batch, chains, offsets, case, hashes)
 
     count = len(hashes) - known.sum()

@@ -54,7 +54,8 @@ class EngineCore:
     """
 
     def __init__(self, models: list[Model], options: EngineOptions) -> None:
-        self.options, self.device = options, choose_device(options.device)
+        self.options = options
+        self.device = choose_device(options.device, any(model.kind == "fep" for model in models))
         self.model_ids, self.vocabulary = [model.id for model in models], Vocabulary()
         self.clock, self.timer, self.lock = EventClock(), ModelTimer(self.device), threading.RLock()
         self.store = CaseStore(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import logging
 import sys
 import time
@@ -16,9 +17,9 @@ log = logging.getLogger(__name__)
 Timing = tuple[str, str, Callable[[], float]]  # model, phase, and how to read the seconds
 
 
-def choose_device(wanted: str) -> str:
-    # A model that has not loaded torch has no use for a GPU.
-    if wanted == "cpu" or (wanted == "auto" and "torch" not in sys.modules):
+def choose_device(wanted: str, has_fep: bool = True) -> str:
+    """Any other network has loaded torch by now. FEP does so only for a GPU, since it takes seconds."""
+    if wanted == "cpu" or (wanted == "auto" and not ("torch" in sys.modules or (has_fep and _has_driver()))):
         return "cpu"
     import torch
 
@@ -39,6 +40,14 @@ def choose_device(wanted: str) -> str:
         log.warning("Using the CPU. %s", problem)
         return "cpu"
     return "cuda"
+
+
+def _has_driver() -> bool:
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -54,7 +54,7 @@ def load_models(models: Iterable[Model | str | Path]) -> list[Model]:
     for model in models:
         loaded += map(load_model, model_paths(model)) if isinstance(model, str | Path) else [model]
     if not loaded:
-        from streamer.forecast.fep.model import pretrained  # loads torch, which not every model needs
+        from streamer.forecast.fep.model import pretrained  # not every engine needs its loops
 
         return [pretrained()]
     return list({model.id: model for model in loaded}.values())

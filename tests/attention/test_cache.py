@@ -6,9 +6,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamer.attention.cache import CacheShape, KVCache
-from streamer.attention.pages import PAGE
+from streamer.attention.cache import KVCache
+from streamer.attention.pages import PAGE, PageTable
 from streamer.attention.plain import PlainAttention
+from streamer.attention.pool import CacheShape
 from streamer.forecast.sequences import Sequences, offsets_of
 
 HEADS, WIDTH = 4, 16
@@ -79,6 +80,20 @@ def test_only_new_events_are_encoded_and_the_least_recently_used_case_goes_first
     assert encoded(0, PAGE - 2) == 1
     encoded(3, 2)
     assert [encoded(0, PAGE - 1), encoded(2, PAGE - 2), encoded(1, PAGE - 2)] == [1, 1, PAGE - 2]
+
+
+def test_the_pool_is_taken_into_use_only_as_far_as_cases_return():
+    def place(table, cases, length):
+        for some in np.split(cases, len(cases) // 500):
+            table.place(runs_of([[1] * length] * len(some), some, [1] * len(some)))
+
+    cases, gone, returning = np.arange(20_000), PageTable(30_000), PageTable(30_000)
+    place(gone, cases, 1)
+    assert gone.used_pages < 5000
+    for length in range(1, 7):
+        misses = returning.misses
+        place(returning, cases, length)
+    assert returning.misses == misses and returning.used_pages == len(cases)
 
 
 def test_branches_equal_plain_attention_and_leave_the_pages_alone():

@@ -1,6 +1,5 @@
 """The GPU path against the CPU's. Without a GPU it runs on the CPU, around a stand-in for FlashAttention."""
 
-from copy import deepcopy
 from dataclasses import asdict, replace
 from functools import cache
 
@@ -15,9 +14,7 @@ from streamer.attention.flash import context_attention
 from streamer.attention.graphs import Graphs
 from streamer.attention.kernels import choose_kernel, flash_kernel
 from streamer.events.simulate import order_to_cash
-from streamer.forecast.fep import forecaster as fep_forecaster
 from streamer.forecast.fep import model as fep
-from streamer.forecast.fep.gpu import ResidentBanks
 from streamer.forecast.fep.weights import WEIGHTS_FILE
 from streamer.forecast.folder import Folder
 from streamer.forecast.protocol import P50, Runtime
@@ -46,10 +43,11 @@ def model_of(kind):
     return fep.load(Folder("fep", config, weights)).with_history(HISTORY)
 
 
-def stream(model, device):
+def stream(model, device, in_torch=True):
     """Forecasts for a prefill, then for events that come one at a time and are learned, and for a path."""
     vocabulary = Vocabulary()
-    forecaster = model.start(Runtime(vocabulary, device=device, cache_bytes=1 << 20))
+    start = model.start_in_torch if in_torch and type(model) is fep.FepModel else model.start
+    forecaster = start(Runtime(vocabulary, device=device, cache_bytes=1 << 20))
     cases = Sequences.of_log(LIVE, vocabulary)
     runs = np.flatnonzero(cases.lengths >= 8)
     for length in range(4, 8):
@@ -60,6 +58,10 @@ def stream(model, device):
     yield forecaster.forecast(cases)
 
 
+def shapes_only(query, *_):
+    return torch.empty_like(query), torch.empty(query.shape[1], len(query), device="meta")
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
 def device(request):
     return request.param
@@ -67,7 +69,7 @@ def device(request):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_forecasts_match_the_cpus_within_bfloat16_rounding(kind, device, monkeypatch):
-    expected = list(stream(model_of(kind), "cpu"))
+    expected = list(stream(model_of(kind), "cpu", in_torch=False))
     if device == "cpu":
         monkeypatch.setattr(kv, "choose_kernel", lambda *_: flash.stand_in())
     for got, wanted in zip(stream(model_of(kind), device), expected, strict=True):
@@ -80,9 +82,6 @@ def test_forecasts_match_the_cpus_within_bfloat16_rounding(kind, device, monkeyp
 def test_what_graphs_capture_never_reads_a_value_on_the_host(kind, monkeypatch):
     """Tensors on the meta device have no values, and refuse to mix with the host's."""
     captured = []
-
-    def shapes_only(query, *_):
-        return torch.empty_like(query), torch.empty(query.shape[1], len(query), device="meta")
 
     def record(_, call):
         captured.append(call())
@@ -105,18 +104,12 @@ def test_feps_read_of_a_large_batch_never_copies_a_bank_for_each_query(monkeypat
             return result
 
     vocabulary = Vocabulary()
-    forecaster = fep.fit(order_to_cash(500, seed=1)).start(Runtime(vocabulary, frozen=True))
-    cases, banks = Sequences.of_log(order_to_cash(500, seed=2), vocabulary), forecaster.context.banks
-    resident = ResidentBanks(deepcopy(forecaster.network).to("meta"), Graphs(META), META)
-
-    def decode(_layers, states, queries, points, *_):
-        with Sizes():
-            return resident.decode(torch.empty(len(states), 64, device=META), queries, points, banks)
-
-    monkeypatch.setattr(fep_forecaster, "_CELLS_ON_CPU", 1 << 20)
-    monkeypatch.setattr(fep_forecaster.cpu, "decode", decode)
+    monkeypatch.setattr(kv, "choose_kernel", lambda *_: flash_kernel("meta", shapes_only))
     monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: torch.ones(tensor.shape))
-    forecaster.forecast(cases)
+    forecaster = fep.fit(order_to_cash(500, seed=1)).start(Runtime(vocabulary, frozen=True, device="meta"))
+    cases, banks = Sequences.of_log(order_to_cash(500, seed=2), vocabulary), forecaster.context.banks
+    with Sizes():
+        forecaster.predict(cases, torch.empty(len(cases.rows), 72, device=META))
     a_bank = sum(part[..., : banks.table["size"].max()].nbytes for part in banks.keys)
     assert 0 < max(sizes) < len(cases.time) * a_bank / 5
 

@@ -96,5 +96,5 @@ def test_a_hold_out_that_matches_nothing_is_refused(logs, tmp_path, capsys):
 def test_a_run_can_continue_from_earlier_weights(logs, tmp_path):
     pretrained().save(tmp_path / "earlier")
     assert pretrain(logs, tmp_path / "model", "--start-from", str(tmp_path / "earlier")) == 0
-    earlier, later = (load_model(tmp_path / name).network.intent.weight for name in ("earlier", "model"))
-    assert 0 < (later - earlier).abs().max() < 0.01
+    earlier, later = (load_model(tmp_path / name).weights["intent.weight"] for name in ("earlier", "model"))
+    assert 0 < abs(later - earlier).max() < 0.01

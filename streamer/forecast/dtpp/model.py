@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from streamer import metrics
-from streamer.attention.cache import CacheShape
+from streamer.attention.pool import CacheShape
 from streamer.attention.protocol import Attention
 from streamer.forecast import waits
 from streamer.forecast.cached import CachedForecaster

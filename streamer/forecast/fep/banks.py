@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamer.attention.match import Keys
-from streamer.attention.simd import LANES
+from streamer.attention.simd import LANES, aligned
 from streamer.compiled import compiled, inlined
 from streamer.forecast import waits
 from streamer.forecast.fep.attributes import FieldState, coordinate_of
@@ -107,7 +107,7 @@ class Banks(NamedTuple):
 
     def _lengthened(self, columns: int) -> "Banks":
         *keys, weights, transitions, attributes = (
-            np.concatenate([a, np.zeros((*a.shape[:-1], columns - a.shape[-1]), a.dtype)], -1)
+            aligned(np.concatenate([a, np.zeros((*a.shape[:-1], columns - a.shape[-1]), a.dtype)], -1))
             for a in self._columns
         )
         return Banks(

@@ -104,7 +104,7 @@ class Context:
         bank["size"] = bank["held"] = bank["offered"] = bank["surveyed"] = bank["relevance"] = 0
         bank["axes"], bank["horizon"], self.banks.cohorts["length"][activity] = -1, np.inf, 0
         bank["version"] += 1
-        for by_activity in self.linear[2:]:
+        for by_activity in self.linear[3:]:
             by_activity[activity] = 0
 
     def remembered(self, columns: NDArray[np.int64]) -> tuple[Sequences, NDArray[np.int64]]:
@@ -164,13 +164,12 @@ class Context:
 
     def _drop_rare_cues(self) -> None:
         """Free half of the attributes' rows. Ids that never come again would otherwise take them all."""
-        keys, rows = indexed_keys(self.linear.row_index), self.linear.rows[HASHED_ROWS:]
-        uses = rows[: len(keys), USES].clip(0, 255).astype(np.uint8)
+        keys, progress = indexed_keys(self.linear.row_index), self.linear.progress[HASHED_ROWS:]
+        uses = progress[: len(keys), USES].clip(0, 255).astype(np.uint8)
         kept = np.sort(uses.argsort(kind="stable")[-INDEXED_ROWS // 2 :])
-        rows[: len(kept)], rows[len(kept) : len(keys)] = rows[kept], 0
-        rows[: len(kept), USES] -= 0.5 * (
-            uses[kept] < 255
-        )  # so that a value that has gone makes way in the end
+        for rows in (self.linear.rows[HASHED_ROWS:], progress):
+            rows[: len(kept)], rows[len(kept) : len(keys)] = rows[kept], 0
+        progress[: len(kept), USES] -= 0.5 * (uses[kept] < 255)  # so that a value that has gone makes way
         refill_index(self.linear.row_index, keys[kept])
 
 

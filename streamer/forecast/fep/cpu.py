@@ -7,17 +7,16 @@ import numpy as np
 from streamer.attention import simd
 from streamer.attention.cpu import attend, write
 from streamer.attention.dense import add, add_row, dense, layer_norm, relu, silu, softmax
-from streamer.attention.match import BIN_HEADS, HEADS, LABEL_HEADS, NO_EVIDENCE, Keys, Points, match
+from streamer.attention.match import HEADS, NO_EVIDENCE, Keys, Points, match
 from streamer.attention.simd import LANES, load, spread, store
 from streamer.compiled import compiled, inlined
 from streamer.forecast.fep.banks import DISTANCES, KEY_WIDTH, STATISTICS
+from streamer.forecast.fep.config import BLURS, NEXT_SOURCES, NEXT_VIEWS, WAIT_SOURCES, WAIT_VIEWS
 from streamer.forecast.fep.features import PERIODS
 from streamer.forecast.fep.queries import SHORTLIST, SITUATION
 from streamer.forecast.fep.recency import RECENCY
 from streamer.forecast.waits import BINS
 
-NEXT_VIEWS, WAIT_VIEWS = LABEL_HEADS + 1, BIN_HEADS + 1  # the attention heads, and then the linear model
-NEXT_SOURCES, WAIT_SOURCES, BLURS = NEXT_VIEWS + 6, WAIT_VIEWS + 5, 3
 _VECTOR = KEY_WIDTH + RECENCY
 _EVENTS_AT_ONCE, _QUERIES_AT_ONCE = 64, 32  # so that their working memory stays in the nearest caches
 

@@ -1,35 +1,27 @@
 """FEP at work on a stream: describe the events, encode them, query the context, and learn."""
 
+from abc import abstractmethod
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from streamer.attention.kernels import PAGED
+from streamer.attention.match import Points
 from streamer.attention.pages import Placement
-from streamer.attention.protocol import Attention
 from streamer.compiled import compiled
 from streamer.errors import StreamerError
 from streamer.forecast import waits
-from streamer.forecast.cached import CachedForecaster
-from streamer.forecast.fep import cpu, snapshot
-from streamer.forecast.fep.banks import KEY_WIDTH
+from streamer.forecast.fep import snapshot
 from streamer.forecast.fep.codes import ActivityCodes
+from streamer.forecast.fep.config import FepConfig
 from streamer.forecast.fep.context import Context
 from streamer.forecast.fep.features import Features, describe
-from streamer.forecast.fep.gpu import ResidentBanks
-from streamer.forecast.fep.network import FepNetwork
-from streamer.forecast.fep.queries import queries_of
-from streamer.forecast.fep.weights import layers_of
+from streamer.forecast.fep.queries import Queries, queries_of
+from streamer.forecast.paged import PagedForecaster
 from streamer.forecast.protocol import LEVELS, Prediction, Runtime
 from streamer.forecast.sequences import Sequences
 
-# Queries times activities that are answered at a time. It bounds memory, and on a CPU suits its caches.
-_CELLS_ON_CPU, _CELLS_ON_GPU = 1 << 16, 1 << 20
-_ACTIVITY_STEP_ON_GPU = 32  # a new activity should seldom change the shapes that graphs were captured for
 _HALF_TRUSTED_AFTER = 300  # transitions after which the linear model has half of its `linear_share`
 
 
@@ -41,35 +33,43 @@ class _Described(NamedTuple):
     rows: NDArray[np.int64]  # of their features
 
 
-class FepForecaster(CachedForecaster):
-    learns = True
+class FepForecaster(PagedForecaster):
+    """A subclass runs the network: `CompiledFep` on a CPU, and `TorchFep` on a GPU."""
 
-    def __init__(self, network: FepNetwork, runtime: Runtime, limits: dict[str, int]) -> None:
-        super().__init__(network.config.cache_shape, runtime)
-        self.network, self._runtime, self._limits = network, runtime, limits
-        self._codes = ActivityCodes(runtime.vocabulary, runtime.frozen, network.config.identity_width)
-        self._layers = layers_of(network) if self.cache.kernel is PAGED else None
-        self._resident = None if self._layers else ResidentBanks(network, self.cache.graphs, self.device)
+    learns = True
+    cells_at_once: int  # queries times activities that are answered at a time, which bounds memory
+    activity_step: int  # the context has room for a multiple of so many activities
+
+    def __init__(self, config: FepConfig, runtime: Runtime, limits: dict[str, int]) -> None:
+        self._config, self._runtime, self._limits = config, runtime, limits
+        self._codes = ActivityCodes(runtime.vocabulary, runtime.frozen, config.identity_width)
         self._described: _Described | None = None
         self.context = self._empty_context()
 
-    def encode_placed(self, sequences: Sequences, placement: Placement) -> Tensor:
+    @abstractmethod
+    def _encode(self, runs: Sequences, values: NDArray[np.float32], placement: Placement) -> Any:
         """Each asked event's state, then the key of the event before it."""
+
+    @abstractmethod
+    def _decode(self, encoded: Any, queries: Queries[Any], points: Points) -> Any:
+        """Probabilities of the next activity and of the wait's bin."""
+
+    @abstractmethod
+    def _keys_before(self, encoded: Any) -> NDArray[np.float32]: ...
+
+    @abstractmethod
+    def _keys_of(self, runs: Sequences) -> NDArray[np.float32]:
+        """The key of each event of runs in FEP's own codes, without the cache."""
+
+    def encode_placed(self, sequences: Sequences, placement: Placement) -> Any:
         runs = self._own(sequences)
         features = describe(runs, placement.new)
         self._described = _Described(
             sequences, runs, features, placement.new[placement.asked], placement.asked
         )
-        identities = self._codes.identities
-        if self._layers is None:
-            inputs: list[Any] = [placement.asked, identities[runs.activity[placement.new]], features.values]
-            return self.cache.run(placement, self.encode, inputs)
-        cache = self.cache.paged(placement)
-        return torch.from_numpy(
-            cpu.encode(self._layers[0], identities, runs.activity, features.values, *cache[:3])
-        )
+        return self._encode(runs, features.values, placement)
 
-    def predict(self, sequences: Sequences, encoded: Tensor) -> Prediction:
+    def predict(self, sequences: Sequences, encoded: Any) -> Prediction:
         described, self._described = self._described, None
         if described is None or described.given is not sequences:  # it was encoded in parts, or uncached
             runs = self._own(sequences)
@@ -77,14 +77,11 @@ class FepForecaster(CachedForecaster):
                 sequences, runs, describe(runs, runs.rows), runs.rows, np.arange(len(encoded))
             )
         context, count = self.context, len(encoded)
-        if self._resident:
-            context.widen(len(self._codes.names), _ACTIVITY_STEP_ON_GPU)
-        else:
-            context.widen(len(self._codes.names))
+        context.widen(len(self._codes.names), self.activity_step)
         if not (context.support and count):
             chances, wait = np.zeros((count, context.activities), np.float32), np.zeros((count, len(LEVELS)))
             mean_wait = np.zeros(count)
-        elif count <= (most := (_CELLS_ON_GPU if self._resident else _CELLS_ON_CPU) // context.activities):
+        elif count <= (most := self.cells_at_once // context.activities):
             chances, wait, mean_wait = self._answer(described, encoded, slice(None))
         else:
             order = described.runs.activity[described.events].argsort(kind="stable")
@@ -98,13 +95,11 @@ class FepForecaster(CachedForecaster):
         runs, events, encoded = prediction.lesson
         while self._codes.reused:
             self.context.forget(self._codes.reused.pop())
-        keys = encoded.cpu().numpy()[:, -KEY_WIDTH:].copy()
+        keys = self._keys_before(encoded)
         if np.count_nonzero(runs.fresh) < len(runs):
             fresh = np.repeat(runs.fresh, runs.asked)
             events, keys = events[fresh], keys[fresh]
-        if np.count_nonzero(
-            np.isnan(keys)
-        ):  # a late event followed one that had been encoded only in passing
+        if np.count_nonzero(np.isnan(keys)):  # a late event followed one that was encoded only in passing
             keys = self._keys_of(replace(runs, asked=runs.lengths))[events - (runs.position[events] > 0)]
         self.context.learn(runs, events, keys)
         self.context.survey()
@@ -125,14 +120,7 @@ class FepForecaster(CachedForecaster):
         self.context = context
         self.cache.clear()  # its keys were encoded under the old numbering
 
-    def prepare(self, sequences: Sequences, events: NDArray[np.int64]) -> list[NDArray[Any]]:
-        return self._inputs(self._own(sequences), events)
-
-    def encode(self, attention: Attention, asked: Tensor, *inputs: Tensor) -> Tensor:
-        hidden, keys = self.network.encode(attention, *inputs)
-        return torch.cat([hidden.index_select(0, asked), attention.previous(keys)], 1)
-
-    def _answer(self, described: _Described, encoded: Tensor, chosen: Any) -> tuple[Any, Any, Any]:
+    def _answer(self, described: _Described, encoded: Any, chosen: Any) -> tuple[Any, Any, Any]:
         """The chosen queries' chances by FEP's own codes, their waits' quantiles and their means."""
         context, runs = self.context, described.runs
         banks, events = context.banks, described.events[chosen]
@@ -148,13 +136,9 @@ class FepForecaster(CachedForecaster):
             described.rows[chosen],
             self._runtime.frozen,
         )
-        if self._resident:
-            chances, histogram = self._resident.decode(encoded[chosen, :-KEY_WIDTH], queries, points, banks)
-        elif self._layers:
-            states = encoded.numpy()[chosen]
-            chances, histogram = cpu.decode(self._layers[1], states, queries, points, banks.keys, banks.table)
+        chances, histogram = self._decode(encoded[chosen], queries, points)
         activity = runs.activity.take(events)
-        share = self.network.config.linear_share
+        share = self._config.linear_share
         _lean_towards(chances, queries.linear_next, share, banks.table, activity)
         _lean_towards(histogram, queries.linear_waits, share, banks.table, activity)
         return chances, *waits.summarise(histogram, banks.wait_shapes, activity, LEVELS)
@@ -168,17 +152,6 @@ class FepForecaster(CachedForecaster):
             missing = np.zeros((events, labels), np.uint32), np.full((events, numbers), np.nan, np.float32)
             sequences = replace(sequences, labels=missing[0], numbers=missing[1])
         return self._codes.to_own(sequences)
-
-    def _inputs(self, runs: Sequences, events: NDArray[np.int64]) -> list[NDArray[Any]]:
-        return [self._codes.identities[runs.activity[events]], describe(runs, events).values]
-
-    def _keys_of(self, runs: Sequences) -> NDArray[np.float32]:
-        """The key of each event of runs in FEP's own codes."""
-
-        def keys(attention: Attention, _asked: Tensor, *inputs: Tensor) -> Tensor:
-            return self.network.encode(attention, *inputs)[1]
-
-        return self.uncached(keys, self._inputs, runs).cpu().numpy()
 
     def _empty_context(self) -> Context:
         fields = self._runtime.fields

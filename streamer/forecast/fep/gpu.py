@@ -1,4 +1,4 @@
-"""Attending over the memory banks on a GPU, from a copy that stays there."""
+"""FEP on a GPU, where it attends over a copy of the memory banks that stays there."""
 
 from typing import Any
 
@@ -9,13 +9,58 @@ from torch import Tensor
 
 from streamer.attention.graphs import Graphs, upload
 from streamer.attention.match import SET_CAP, SET_STEP, Points
-from streamer.forecast.fep.banks import DISTANCES, Banks
-from streamer.forecast.fep.features import PERIODS
+from streamer.attention.pages import Placement
+from streamer.attention.protocol import Attention
+from streamer.forecast.cached import CachedForecaster
+from streamer.forecast.fep.banks import DISTANCES, KEY_WIDTH, Banks
+from streamer.forecast.fep.config import FepConfig
+from streamer.forecast.fep.features import PERIODS, describe
+from streamer.forecast.fep.forecaster import FepForecaster
 from streamer.forecast.fep.network import FepNetwork, attend, tiles_of
 from streamer.forecast.fep.queries import Queries
+from streamer.forecast.fep.weights import Arrays
+from streamer.forecast.protocol import Runtime
+from streamer.forecast.sequences import Sequences
 
 _KEY_STEP = 64  # the longest bank is rounded up to this, so that few CUDA graphs are needed
 _AXES_AT_ONCE = 8  # distances held at a time, which bounds the working memory
+
+
+class TorchFep(FepForecaster, CachedForecaster):
+    cells_at_once = 1 << 20
+    activity_step = 32  # a new activity should seldom change the shapes that graphs were captured for
+
+    def __init__(self, config: FepConfig, weights: Arrays, runtime: Runtime, limits: dict[str, int]) -> None:
+        CachedForecaster.__init__(self, config.cache_shape, runtime)
+        FepForecaster.__init__(self, config, runtime, limits)
+        self._network = FepNetwork.of(config, weights).to(self.device)
+        self._resident = ResidentBanks(self._network, self.cache.graphs, self.device)
+
+    def prepare(self, sequences: Sequences, events: NDArray[np.int64]) -> list[NDArray[Any]]:
+        return self._inputs(self._own(sequences), events)
+
+    def encode(self, attention: Attention, asked: Tensor, *inputs: Tensor) -> Tensor:
+        hidden, keys = self._network.encode(attention, *inputs)
+        return torch.cat([hidden.index_select(0, asked), attention.previous(keys)], 1)
+
+    def _inputs(self, runs: Sequences, events: NDArray[np.int64]) -> list[NDArray[Any]]:
+        return [self._codes.identities[runs.activity[events]], describe(runs, events).values]
+
+    def _encode(self, runs: Sequences, values: NDArray[np.float32], placement: Placement) -> Tensor:
+        identities = self._codes.identities[runs.activity[placement.new]]
+        return self.cache.run(placement, self.encode, [placement.asked, identities, values])
+
+    def _decode(self, encoded: Tensor, queries: Queries[Any], points: Points) -> list[NDArray[np.float32]]:
+        return self._resident.decode(encoded[:, :-KEY_WIDTH], queries, points, self.context.banks)
+
+    def _keys_before(self, encoded: Tensor) -> NDArray[np.float32]:
+        return encoded[:, -KEY_WIDTH:].contiguous().cpu().numpy()
+
+    def _keys_of(self, runs: Sequences) -> NDArray[np.float32]:
+        def keys(attention: Attention, _asked: Tensor, *inputs: Tensor) -> Tensor:
+            return self._network.encode(attention, *inputs)[1]
+
+        return self.uncached(keys, self._inputs, runs).cpu().numpy()
 
 
 class ResidentBanks:

@@ -18,7 +18,7 @@ from streamer.forecast.waits import BINS
 # Outputs: logits for the successors, which share 16 slots, and for the wait ending by each of 32 bands.
 SLOTS, _BANDS = LANES, 2 * LANES
 OUTPUTS = SLOTS + _BANDS
-SQUARES, USES, ROW = OUTPUTS, OUTPUTS + 2, OUTPUTS + 4  # what follows the weights in a cue's row
+SQUARES, USES = 0, 2  # columns of `progress`: squared gradients for the successor and the wait, and steps
 _BAND_OF_BIN = np.minimum((np.arange(BINS) + 1) // 2, _BANDS - 1)
 _SHARE_OF_BAND = (1 / np.bincount(_BAND_OF_BIN)[_BAND_OF_BIN]).astype(np.float32)
 _TARGETS = np.vstack([np.eye(SLOTS, OUTPUTS), np.triu(np.ones((_BANDS, OUTPUTS)), SLOTS)]).astype(np.float32)
@@ -35,7 +35,8 @@ NEXT_ERROR, NEXT_BASELINE, WAIT_ERROR, WAIT_BASELINE, REPLAYS = range(5)
 
 
 class Linear(NamedTuple):
-    rows: NDArray[np.float32]  # [cue values, ROW]: weights that correct the activity's own frequencies
+    rows: NDArray[np.float32]  # [cue values, OUTPUTS]: weights that correct the activity's own frequencies
+    progress: NDArray[np.float32]  # [cue values, 4] apart from the weights, which fill three cache lines
     row_index: NDArray[np.int64]  # which row an attribute's cue has; see `cues.py`
     counts: NDArray[np.float64]  # [activity, successor]
     slots: NDArray[np.int8]  # [activity, successor]
@@ -48,14 +49,15 @@ class Linear(NamedTuple):
     def widened(self, activities: int) -> "Linear":
         more = 0, activities - len(self.totals)
         square = (np.pad(array, more) for array in (self.counts, self.slots))
-        rest = (np.pad(array, [more] + [(0, 0)] * (array.ndim - 1)) for array in self[4:])
-        return Linear._make([self.rows, self.row_index, *square, *rest])
+        rest = (np.pad(array, [more] + [(0, 0)] * (array.ndim - 1)) for array in self[5:])
+        return Linear._make([self.rows, self.progress, self.row_index, *square, *rest])
 
 
 def new_linear(fields: int) -> Linear:
     index, indexed_rows = new_index(fields)
     return Linear(
-        np.zeros((HASHED_ROWS + indexed_rows, ROW), np.float32),
+        simd.aligned_zeros((HASHED_ROWS + indexed_rows, OUTPUTS)),
+        simd.aligned_zeros((HASHED_ROWS + indexed_rows, 4)),
         index,
         np.zeros((0, 0)),
         np.zeros((0, 0), np.int8),
@@ -74,7 +76,7 @@ def predict(model: Linear, activity: int, cues: Any, count: int, chances: Any) -
     next, short = load(model.priors, at), load(model.priors, at + LANES)
     long = load(model.priors, at + 2 * LANES)
     for i in range(count):
-        cue, row = cues[i, 0], cues[i, 1] * ROW
+        cue, row = cues[i, 0], cues[i, 1] * OUTPUTS
         next = next + spread(1 + model.gates[activity, cue, 0]) * load(model.rows, row)
         gate = spread(1 + model.gates[activity, cue, 1])
         short = short + gate * load(model.rows, row + LANES)
@@ -168,34 +170,34 @@ def descend(
 ) -> None:
     """One AdaGrad step from what `predict` gave. Only a `new` transition can show whether a cue helps."""
     slot, band = model.slots[activity, successor] * OUTPUTS, (SLOTS + _BAND_OF_BIN[bin]) * OUTPUTS
-    rows, gates, mix = model.rows, model.gates[activity], model.mix[activity]
+    rows, progress, gates, mix = model.rows, model.progress, model.gates[activity], model.mix[activity]
     next, short, long = _errors(chances, slot, band)
     of_next, of_wait = simd.total(next * next), simd.total(short * short + long * long) * np.float32(0.5)
     own, one = cues[0, 1], np.float32(1)
-    per_use, shared_next, shared_wait = one / (rows[own, USES] + one), np.float32(0), np.float32(0)
+    per_use, shared_next, shared_wait = one / (progress[own, USES] + one), np.float32(0), np.float32(0)
     # While new transitions are lopsided, any cue that favours the quick outcome would seem to help.
     gate_rate = np.float32(_GATE_RATE / (1 + _GATE_SLOWING * model.record[activity, REPLAYS]))
     for i in range(count):
         cue, row = cues[i, 0], cues[i, 1]
-        at, rate = row * ROW, np.float32(_RATE if i else _OWN_RATE)
+        at, rate = row * OUTPUTS, np.float32(_RATE if i else _OWN_RATE)
         for_next, for_short, for_long = load(rows, at), load(rows, at + LANES), load(rows, at + 2 * LANES)
         if new:
-            rows[row, USES] += one
+            progress[row, USES] += one
             _move_gate(gates, cue, 0, simd.total(next * for_next), gate_rate)
             _move_gate(gates, cue, 1, simd.total(short * for_short + long * for_long), gate_rate)
-        rows[row, SQUARES] = min(rows[row, SQUARES] + of_next, np.float32(_MOST_SQUARES))
-        rows[row, SQUARES + 1] = min(rows[row, SQUARES + 1] + of_wait, np.float32(_MOST_SQUARES))
-        next_step = rate / np.sqrt(rows[row, SQUARES] + one)
-        wait_step = rate / np.sqrt(rows[row, SQUARES + 1] + one)
+        progress[row, SQUARES] = min(progress[row, SQUARES] + of_next, np.float32(_MOST_SQUARES))
+        progress[row, SQUARES + 1] = min(progress[row, SQUARES + 1] + of_wait, np.float32(_MOST_SQUARES))
+        next_step = rate / np.sqrt(progress[row, SQUARES] + one)
+        wait_step = rate / np.sqrt(progress[row, SQUARES + 1] + one)
         store(rows, at, for_next - spread(next_step) * next)
         store(rows, at + LANES, for_short - spread(wait_step) * short)
         store(rows, at + 2 * LANES, for_long - spread(wait_step) * long)
         if i:
-            frequency = min(rows[row, USES] * per_use, one)
+            frequency = min(progress[row, USES] * per_use, one)
             shared_next += frequency * (one + gates[cue, 0]) * next_step
             shared_wait += frequency * (one + gates[cue, 1]) * wait_step
     # Otherwise the common cues, all moving together, would chase each run of like outcomes.
-    at, next_back, wait_back = own * ROW, spread(_CENTRED * shared_next), spread(_CENTRED * shared_wait)
+    at, next_back, wait_back = own * OUTPUTS, spread(_CENTRED * shared_next), spread(_CENTRED * shared_wait)
     store(rows, at, load(rows, at) + next_back * next)
     store(rows, at + LANES, load(rows, at + LANES) + wait_back * short)
     store(rows, at + 2 * LANES, load(rows, at + 2 * LANES) + wait_back * long)

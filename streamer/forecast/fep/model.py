@@ -1,19 +1,20 @@
 """A FEP model: pretrained weights, and perhaps a stored history to start from."""
 
-from copy import deepcopy
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Self
 
+from streamer.attention.simd import LANES
 from streamer.errors import StreamerError
 from streamer.events.batch import Events
 from streamer.events.fields import Fields
 from streamer.forecast.fep import snapshot
 from streamer.forecast.fep.codes import UNKNOWN
 from streamer.forecast.fep.context import Context
+from streamer.forecast.fep.cpu_forecaster import CompiledFep
 from streamer.forecast.fep.forecaster import FepForecaster
-from streamer.forecast.fep.weights import WEIGHTS_FILE, read_network
+from streamer.forecast.fep.weights import WEIGHTS_FILE, read_weights
 from streamer.forecast.folder import ENTRY_POINTS, Folder, read_folder, write_folder
 from streamer.forecast.protocol import Forecaster, Runtime
 from streamer.forecast.sequences import Sequences
@@ -28,25 +29,27 @@ class FepModel:
     kind = "fep"
 
     def __init__(self, folder: Folder) -> None:
-        self.folder, self.network = folder, read_network(folder)
-        self.bank_limit = self.network.config.bank_limit
+        self.folder, (self.config, self.weights) = folder, read_weights(folder)
+        self.bank_limit = self.config.bank_limit
 
     @property
     def id(self) -> str:
         return self.folder.id
 
     def start(self, runtime: Runtime) -> Forecaster:
-        network = self.network if runtime.device == "cpu" else deepcopy(self.network).to(runtime.device)
-        forecaster = FepForecaster(network, runtime, self.limits())
-        forecaster.restore(self.folder.files.get(CONTEXT_FILE, b""))
-        return forecaster
+        if runtime.device != "cpu" or self.config.cache_shape.head_width % LANES:
+            return self.start_in_torch(runtime)
+        return self._with_context(CompiledFep(self.config, self.weights, runtime, self.limits()))
+
+    def start_in_torch(self, runtime: Runtime) -> Forecaster:
+        from streamer.forecast.fep.gpu import TorchFep  # torch takes seconds to load
+
+        return self._with_context(TorchFep(self.config, self.weights, runtime, self.limits()))
 
     def limits(self) -> dict[str, int]:
         """Those of a Context."""
         stored = self.folder.config.get("limits", {})
-        renamed = {
-            name.replace("shelf_", "bank_"): limit for name, limit in stored.items()
-        }  # format 1's name
+        renamed = {name.replace("shelf_", "bank_"): stored[name] for name in stored}  # as format 1 named it
         return {"bank_limit": self.bank_limit} | renamed
 
     def with_history(self, events: Events, fields: Fields | None = None, **limits: int) -> Self:
@@ -71,6 +74,10 @@ class FepModel:
 
     def save(self, path: str | Path) -> None:
         write_folder(path, self.kind, self.folder.config, self.folder.files)
+
+    def _with_context(self, forecaster: FepForecaster) -> Forecaster:
+        forecaster.restore(self.folder.files.get(CONTEXT_FILE, b""))
+        return forecaster
 
 
 def load(folder: Folder) -> FepModel:

@@ -3,9 +3,7 @@
 This is what pretraining trains and a GPU runs. `cpu.py` computes the same in compiled loops.
 """
 
-import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -13,40 +11,27 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from streamer.attention.cache import CacheShape
 from streamer.attention.match import HEADS, LABEL_HEADS, NO_EVIDENCE
 from streamer.attention.protocol import Attention
 from streamer.forecast.fep.banks import DISTANCES, KEY_WIDTH, STATISTICS
-from streamer.forecast.fep.cpu import NEXT_SOURCES, NEXT_VIEWS, WAIT_SOURCES, WAIT_VIEWS
+from streamer.forecast.fep.config import (
+    BLUR,
+    BLURS,
+    CLUES,
+    FREQUENCIES,
+    NEXT_SOURCES,
+    NEXT_VIEWS,
+    SCALES,
+    WAIT_SOURCES,
+    WAIT_VIEWS,
+    FepConfig,
+)
 from streamer.forecast.fep.features import Feature
 from streamer.forecast.fep.queries import SITUATION, Queries
 from streamer.forecast.fep.recency import RECENCY
 from streamer.forecast.waits import BINS
 
 TILE = 8  # queries of one bank that share a copy of its keys
-_WAVES = [
-    *((feature, period) for feature in (Feature.GAP, Feature.AGE) for period in (3.0, 9.0)),
-    (Feature.HOUR, 24.0),
-    (Feature.HOUR_OF_WEEK, 168.0),
-    (Feature.HOUR_OF_WEEK, 84.0),
-]
-
-
-@dataclass(frozen=True)
-class FepConfig:
-    width: int = 64
-    layers: int = 1
-    heads: int = 4
-    identity_width: int = 16  # of the random vector that stands for an activity
-    judge_width: int = 24
-    bank_limit: int = 256  # transitions a memory bank
-    # Of a mature bank's answer, the share that is the linear model's whatever the network says. The network
-    # is trained without it, and the two err differently.
-    linear_share: float = 0.4
-
-    @property
-    def cache_shape(self) -> CacheShape:
-        return CacheShape(self.layers, self.heads, self.width // self.heads, notes=KEY_WIDTH)
 
 
 class Attended(NamedTuple):
@@ -62,13 +47,9 @@ class FepNetwork(nn.Module):
     def __init__(self, config: FepConfig) -> None:
         super().__init__()
         self.config, width = config, config.width
-        frequencies = torch.zeros(Feature.DAY_OF_MONTH, len(_WAVES))
-        for wave, (feature, period) in enumerate(_WAVES):
-            frequencies[feature, wave] = 2 * math.pi / period
-        self.register_buffer("frequencies", frequencies, persistent=False)
-        scales = torch.where(torch.arange(Feature.HOUR) < Feature.POSITION, 1 / 8, 1 / 2)
-        self.register_buffer("scales", scales, persistent=False)
-        self.embed = nn.Linear(config.identity_width + Feature.HOUR + 2 * len(_WAVES), width)
+        self.register_buffer("frequencies", torch.tensor(FREQUENCIES), persistent=False)
+        self.register_buffer("scales", torch.tensor(SCALES), persistent=False)
+        self.embed = nn.Linear(config.inputs, width)
         self.encoder = Encoder(width, config.layers, config.heads)
         self.key = nn.Linear(width, KEY_WIDTH)
 
@@ -90,6 +71,13 @@ class FepNetwork(nn.Module):
             # Begin at the two estimates that are unbiased on their own: recent, and long-run.
             recency = self.query.bias.view(HEADS, -1)[:, KEY_WIDTH:]
             recency[0::2, [1, 4]], recency[1::2, 5] = 0.8, 0.8
+
+    @classmethod
+    def of(cls, config: FepConfig, arrays: dict[str, NDArray[np.float32]]) -> Self:
+        with torch.random.fork_rng([]):
+            network = cls(config).requires_grad_(False)
+        network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+        return network
 
     def encode(self, attention: Attention, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Each event's state [events, width] and key [events, KEY_WIDTH], from its identity and features.
@@ -202,13 +190,12 @@ class ActivityHead(nn.Module):
     """
 
     SOURCES = NEXT_SOURCES
-    CLUES = SOURCES + NEXT_VIEWS + 8
 
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
         self.sizes = [self.SOURCES, hidden, 1]
         self.plan = nn.Linear(width, sum(self.sizes))
-        self.read = nn.Linear(self.CLUES, hidden, bias=False)
+        self.read = nn.Linear(CLUES, hidden, bias=False)
         self.judge = nn.Sequential(
             nn.ReLU(True), nn.Linear(hidden, hidden), nn.ReLU(True), nn.Linear(hidden, 1)
         )
@@ -245,14 +232,13 @@ class WaitHead(nn.Module):
     """Mixes histograms of the wait at three degrees of blur, then lets each head sharpen the result."""
 
     SOURCES = WAIT_SOURCES
-    BLURS = (0.3, 1.0, 4.0)
     blur: Tensor
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.sizes = [len(self.BLURS) * self.SOURCES, WAIT_VIEWS + 1, 1]
+        self.sizes = [BLURS * self.SOURCES, WAIT_VIEWS + 1, 1]
         self.plan = nn.Linear(width, sum(self.sizes))
-        self.register_buffer("blur", torch.stack([_blur(width) for width in self.BLURS]), persistent=False)
+        self.register_buffer("blur", torch.tensor(BLUR), persistent=False)
         with torch.no_grad():
             self.plan.weight *= 0.1
             self.plan.bias[: self.sizes[0]].view(-1, self.SOURCES)[:, WAIT_VIEWS:] = -2
@@ -268,12 +254,3 @@ class WaitHead(nn.Module):
         opinions = (sources[:, : WAIT_VIEWS + 1] @ self.blur[1]).add_(3e-3).log_()
         tilt = (powers[:, :, None] * opinions).sum(1) + functional.pad(tie, (0, BINS - 1))
         return ((mixed + 1e-12).log() + tilt).softmax(1)
-
-
-def _blur(width: float) -> Tensor:
-    """[from, to]. Ties are no short wait, so their bin keeps to itself."""
-    place = np.arange(BINS, dtype=np.float32)
-    place[0] = -1000
-    kernel = np.exp(-0.5 * ((place[:, None] - place) / width) ** 2)
-    kernel[kernel < 1e-6] = 0
-    return torch.from_numpy(kernel / kernel.sum(1, keepdims=True))

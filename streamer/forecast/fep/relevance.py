@@ -8,11 +8,10 @@ ridge coefficient with unlike activities and with unlike waits, and whether it i
 from typing import Any
 
 import numpy as np
-import torch
 
 from streamer.attention.match import Keys, Points, distances
-from streamer.attention.simd import LANES
-from streamer.compiled import compiled
+from streamer.attention.simd import LANES, load, spread, store, total
+from streamer.compiled import compiled, inlined
 from streamer.forecast.fep.attributes import FieldState, coordinate_of
 from streamer.forecast.fep.banks import ATTRIBUTE_AXES, STATISTICS, Banks
 from streamer.forecast.fep.features import HISTORY_DISTANCES, PERIODS
@@ -41,16 +40,13 @@ def survey(banks: Banks, activity: int, fields: FieldState) -> None:
     if size < _LEAST_SURVEYED:
         return
     offered = _attribute_coordinates(banks.attributes, start, int(bank["held"]), fields)
-    # In torch, since NumPy's BLAS threads would go on spinning on the cores that torch's need.
-    pairs = torch.from_numpy(_pairs(banks.keys, offered, start, size))
-    pairs = pairs.sub_(pairs.mean(2, keepdim=True)).flatten(1)
-    covariance = (pairs @ pairs.T).numpy().astype(np.float64) / pairs.shape[1]
-    spread = np.sqrt(covariance.diagonal())
-    correlation = covariance / np.outer(spread + _LEAST_SPREAD, spread + _LEAST_SPREAD)
+    covariance = _covariance(banks.keys, offered, start, size)
+    deviation = np.sqrt(covariance.diagonal())
+    correlation = covariance / np.outer(deviation + _LEAST_SPREAD, deviation + _LEAST_SPREAD)
     between, with_outcome = correlation[:-2, :-2], correlation[:-2, -2:]
     ridge = np.linalg.solve(between + _RIDGE * np.eye(len(between)), with_outcome)
     statistics = np.zeros((len(between), STATISTICS))
-    statistics[:, 0] = 2 * spread[:-2]
+    statistics[:, 0] = 2 * deviation[:-2]
     statistics[:, 1:5] = np.arcsinh(10 * np.hstack([with_outcome, ridge])) * size / (size + _HALF_BELIEVED)
     bank["relevance"][:HISTORY_DISTANCES] = statistics[:HISTORY_DISTANCES]
     if len(offered):
@@ -81,42 +77,61 @@ def _attribute_coordinates(attributes: Any, start: int, count: int, fields: Fiel
 
 
 @compiled
-def _pairs(keys: Keys, attributes: Any, start: int, size: int) -> Any:
-    """[distances + 2, probes, partners]: their distances, and then how their activities and waits differ."""
+def _covariance(keys: Keys, attributes: Any, start: int, size: int) -> Any:
+    """Of the distances from a probe to its partners, and then of how their activities and waits differ.
+
+    Not by NumPy's matrix product, whose threads would go on spinning beside the engine's.
+    """
     count, width = min(_PROBES, size), min(_PARTNERS, size // 2)
-    pairs = np.empty((HISTORY_DISTANCES + len(attributes) + 2, count, width), np.float32)
+    axes, padded = HISTORY_DISTANCES + len(attributes) + 2, -(-width // LANES) * LANES
+    pairs, sums = np.zeros((axes, padded), np.float32), np.zeros((axes, axes, LANES), np.float32)
     history = Keys(keys.coordinates, keys.sets, keys.attributes[:0], keys.vectors, keys.label, keys.bin)
-    coordinates, sets = (
-        np.empty((1, len(keys.coordinates)), np.float32),
-        np.empty((1, len(keys.sets)), np.int64),
-    )
-    point, starts = Points(coordinates, sets, coordinates), np.empty(1, np.int64)
+    coordinates = np.empty((1, len(keys.coordinates)), np.float32)
+    point = Points(coordinates, np.empty((1, len(keys.sets)), np.int64), coordinates)
+    starts = np.empty(1, np.int64)
     for row in range(count):
         probe, first = row * size // count, row * 7919 % (size - width + 1)
         if first <= probe < first + width:  # no key is its own partner
             first = probe + 1 if probe + width < size else probe - width
+        key, starts[0] = start + probe, start + first
         for axis in range(len(keys.coordinates)):
-            coordinates[0, axis] = keys.coordinates[axis, start + probe]
+            point.coordinates[0, axis] = keys.coordinates[axis, key]
         for axis in range(len(keys.sets)):
-            sets[0, axis] = keys.sets[axis, start + probe]
-        starts[0] = start + first
-        apart = distances(point, history, PERIODS, starts, -(-width // LANES) * LANES)
-        for axis in range(len(pairs)):
-            out = pairs[axis, row]
-            if axis < HISTORY_DISTANCES:
-                measured = apart[0, axis]
-                for j in range(width):
-                    out[j] = measured[j]
-            elif axis < len(pairs) - 2:
-                values, own = (
-                    attributes[axis - HISTORY_DISTANCES][first:],
-                    attributes[axis - HISTORY_DISTANCES, probe],
-                )
-                for j in range(width):
-                    out[j] = min(abs(values[j] - own), np.float32(1))
-            else:
-                for j in range(width):
-                    key, other = start + probe, start + first + j
-                    unlike, gap = keys.label[other] != keys.label[key], abs(keys.bin[other] - keys.bin[key])
-                    out[j] = min(gap, 8) / 8 if axis == len(pairs) - 1 else unlike
-    return pairs
+            point.sets[0, axis] = keys.sets[axis, key]
+        apart = distances(point, history, PERIODS, starts, padded)
+        for at in range(0, apart.size, LANES):
+            store(pairs, at, load(apart, at))
+        for axis in range(len(attributes)):
+            for j in range(width):
+                gap = abs(attributes[axis, np.uint64(first + j)] - attributes[axis, probe])
+                pairs[HISTORY_DISTANCES + axis, j] = min(gap, np.float32(1))
+        for j in range(width):
+            pairs[-2, j] = keys.label[start + first + j] != keys.label[key]
+            pairs[-1, j] = min(abs(keys.bin[start + first + j] - keys.bin[key]), 8) / 8
+        _add_products(pairs, width, sums)
+    covariance = np.empty((axes, axes))
+    for i in range(axes):
+        for j in range(i + 1):
+            covariance[i, j] = covariance[j, i] = total(load(sums, (i * axes + j) * LANES)) / (count * width)
+    return covariance
+
+
+@inlined
+def _add_products(rows: Any, width: int, sums: Any) -> None:
+    """Centre the first `width` of each row, and add the products of each two rows to `sums`, lane by lane."""
+    axes, padded = rows.shape
+    for i in range(axes):
+        for column in range(width, padded):
+            rows[i, column] = 0
+        lanes = spread(0)
+        for at in range(i * padded, (i + 1) * padded, LANES):
+            lanes = lanes + load(rows, at)
+        mean = total(lanes) / np.float32(width)
+        for column in range(width):
+            rows[i, column] -= mean
+    for i in range(axes):
+        for j in range(i + 1):
+            products = load(sums, (i * axes + j) * LANES)
+            for at in range(0, padded, LANES):
+                products = products + load(rows, i * padded + at) * load(rows, j * padded + at)
+            store(sums, (i * axes + j) * LANES, products)

@@ -9,7 +9,6 @@ from itertools import pairwise
 
 import numpy as np
 import safetensors.numpy
-import torch
 from numpy.typing import NDArray
 
 from streamer.events.batch import SECOND
@@ -20,7 +19,7 @@ from streamer.forecast.fep.context import Context, runs_of
 from streamer.forecast.fep.cues import FIELD_CUES, HASHED_ROWS, HISTORY_CUES, indexed_keys, refill_index
 from streamer.forecast.fep.features import MISSING_NUMBER, describe
 from streamer.forecast.fep.formats import FORMAT, Arrays, as_text, damaged, read_arrays
-from streamer.forecast.fep.linear import OUTPUTS, SQUARES
+from streamer.forecast.fep.linear import SQUARES
 from streamer.forecast.sequences import Sequences, offsets_of, spans
 
 STORED_ROWS = 1 << 14  # of the history's cues, and as many of the attributes'
@@ -137,21 +136,19 @@ def _linear_arrays(context: Context, known: int, stored_rows: int) -> Arrays:
     """The counts, and the rows that have learned most."""
     model = context.linear
     keys = indexed_keys(model.row_index)
-    learned = (
-        model.rows[: HASHED_ROWS + len(keys), SQUARES] + model.rows[: HASHED_ROWS + len(keys), SQUARES + 1]
-    )
+    learned = np.add(*model.progress[: HASHED_ROWS + len(keys), SQUARES : SQUARES + 2].T)
 
     def best(amounts: NDArray[np.float32]) -> NDArray[np.int64]:
         rows = np.flatnonzero(amounts)
         return np.sort(rows[np.argsort(-amounts[rows], kind="stable")[:stored_rows]])
 
     hashed, indexed = best(learned[:HASHED_ROWS]), best(learned[HASHED_ROWS:])
-    rows, pairs = model.rows[np.append(hashed, HASHED_ROWS + indexed)], np.nonzero(model.counts)
+    rows, pairs = np.append(hashed, HASHED_ROWS + indexed), np.nonzero(model.counts)
     return {
         "linear_rows": hashed.astype(np.int32),
         "linear_keys": keys[indexed],
-        "linear_weights": torch.from_numpy(rows[:, :OUTPUTS]).half().numpy(),  # many times quicker than NumPy
-        "linear_squares": rows[:, OUTPUTS : OUTPUTS + 3],
+        "linear_weights": model.rows[rows].astype(np.float16),
+        "linear_squares": model.progress[rows, :3],
         "linear_pairs": np.array(pairs),
         "linear_counts": model.counts[pairs],
         "linear_slots": model.slots[pairs],
@@ -188,8 +185,8 @@ def _load_linear(stored: Arrays, context: Context, kept: list[tuple[int, int]]) 
     model, keys = context.linear, stored["linear_keys"] if kept else np.empty(0, np.int64)
     rows = np.append(stored["linear_rows"], HASHED_ROWS + np.arange(len(keys)))
     refill_index(model.row_index, keys.copy())
-    model.rows[rows, :OUTPUTS] = stored["linear_weights"][: len(rows)]
-    model.rows[rows, OUTPUTS : OUTPUTS + 3] = stored["linear_squares"][: len(rows)]
+    model.rows[rows] = stored["linear_weights"][: len(rows)]
+    model.progress[rows, :3] = stored["linear_squares"][: len(rows)]
     pairs, gates = tuple(stored["linear_pairs"]), stored["linear_gates"]
     model.counts[pairs], model.slots[pairs] = stored["linear_counts"], stored["linear_slots"]
     model.totals[: len(stored["linear_totals"])] = stored["linear_totals"]

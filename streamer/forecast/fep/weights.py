@@ -4,18 +4,27 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-import safetensors.torch
-import torch
+import safetensors.numpy
 from numpy.typing import NDArray
-from torch import Tensor
 
 from streamer.attention.dense import packed
 from streamer.attention.match import HEADS
+from streamer.attention.simd import aligned
 from streamer.errors import StreamerError
 from streamer.forecast.fep.banks import DISTANCES, STATISTICS
-from streamer.forecast.fep.cpu import BLURS, NEXT_SOURCES, WAIT_SOURCES, DecoderLayers, EncoderLayers
-from streamer.forecast.fep.network import FepConfig, FepNetwork
+from streamer.forecast.fep.config import (
+    BLUR,
+    BLURS,
+    FREQUENCIES,
+    NEXT_SOURCES,
+    SCALES,
+    WAIT_SOURCES,
+    FepConfig,
+)
+from streamer.forecast.fep.cpu import DecoderLayers, EncoderLayers
 from streamer.forecast.folder import Folder
+
+Arrays = dict[str, NDArray[np.float32]]
 
 WEIGHTS_FILE = "weights.safetensors"
 FORMAT = 2
@@ -27,26 +36,27 @@ def config_of(network: Any, design: str) -> dict[str, Any]:
     return {"design": design, "weights_format": FORMAT, "network": asdict(network.config)}
 
 
-def read_network(folder: Folder) -> FepNetwork:
+def read_weights(folder: Folder) -> tuple[FepConfig, Arrays]:
     version, stored = folder.config.get("weights_format", 1), folder.config["network"]
     if version > FORMAT:
         raise StreamerError(
             f"The FEP weights are in format {version}, and this streamer reads up to {FORMAT}. "
             "Upgrade streamer."
         )
-    weights = safetensors.torch.load(folder.files[WEIGHTS_FILE])
-    if (
-        version == 1
-    ):  # trained on larger banks, and on streams too short to show how good the linear model gets
-        stored = stored | {"bank_limit": 1024, "linear_share": 0.7}
-    with torch.random.fork_rng([]):
-        network = FepNetwork(FepConfig(**stored)).requires_grad_(False)
-    network.load_state_dict(_from_format_1(weights, network.state_dict()) if version == 1 else weights)
-    return network
+    arrays = safetensors.numpy.load(folder.files[WEIGHTS_FILE])
+    if version == 1:
+        # They were trained on larger banks, and on streams too short to show how good the linear model gets.
+        config = FepConfig(**stored | {"bank_limit": 1024, "linear_share": 0.7})
+        return config, _from_format_1(arrays, config)
+    config = FepConfig(**stored)
+    if {name: array.shape for name, array in arrays.items()} != config.shapes:
+        raise StreamerError("The FEP weights do not have the sizes that their model.json gives.")
+    return config, arrays
 
 
-def _from_format_1(old: dict[str, Tensor], new: dict[str, Tensor]) -> dict[str, Tensor]:
+def _from_format_1(old: Arrays, config: FepConfig) -> Arrays:
     """The same function in today's shapes: the inputs that have been added since get no say."""
+    new = {name: np.zeros(shape, np.float32) for name, shape in config.shapes.items()}
 
     def grid(shape: tuple[int, int], *within: int) -> NDArray[np.int64]:
         return np.arange(shape[0] * shape[1]).reshape(shape)[: within[0], : within[1]].ravel()
@@ -68,30 +78,26 @@ def _from_format_1(old: dict[str, Tensor], new: dict[str, Tensor]) -> dict[str, 
         "distance_survey.weight": np.r_[:5, STATISTICS + situation],
         "activity.read.weight": np.r_[:10, after(10, NEXT_SOURCES, "activity.read.weight", 1)],
     }
-    for name, tensor in old.items():
-        new[name].fill_(CLOSED if name in ("emphasis.bias", "activity.plan.bias", "wait.plan.bias") else 0)
+    for name, array in old.items():
+        new[name].fill(CLOSED if name in ("emphasis.bias", "activity.plan.bias", "wait.plan.bias") else 0)
         kept = rows.get(name.removesuffix(".weight").removesuffix(".bias"), slice(None))
-        new[name][(kept, columns[name]) if name in columns else kept] = tensor
+        new[name][(kept, columns[name]) if name in columns else kept] = array
     return new
 
 
-def layers_of(network: FepNetwork) -> tuple[EncoderLayers, DecoderLayers]:
-    arrays = {
-        name: tensor.detach().cpu().numpy()
-        for name, tensor in [*network.named_parameters(), *network.named_buffers()]
-    }
-    blocks, width = [f"encoder.blocks.{i}." for i in range(network.config.layers)], network.config.width
+def layers_of(config: FepConfig, arrays: Arrays) -> tuple[EncoderLayers, DecoderLayers]:
+    blocks, width = [f"encoder.blocks.{i}." for i in range(config.layers)], config.width
 
     def layer(name: str, outputs: slice = slice(None)) -> NDArray[np.float32]:
         return packed(arrays[f"{name}.weight"][outputs], arrays[f"{name}.bias"][outputs])
 
     def stacked(name: str, outputs: slice = slice(None)) -> NDArray[np.float32]:
-        return np.stack([layer(block + name, outputs) for block in blocks])
+        return aligned(np.stack([layer(block + name, outputs) for block in blocks]))
 
     norms = [block + norm for block in blocks for norm in ("attention_norm", "feed_norm")] + ["encoder.norm"]
     encoder = EncoderLayers(
-        arrays["scales"],
-        packed(arrays["frequencies"].T),
+        SCALES,
+        packed(FREQUENCIES.T),
         layer("embed"),
         np.array([[arrays[f"{norm}.weight"], arrays[f"{norm}.bias"]] for norm in norms]),
         stacked("project", slice(width)),
@@ -108,8 +114,8 @@ def layers_of(network: FepNetwork) -> tuple[EncoderLayers, DecoderLayers]:
             *map(layer, ("distance_emphasis", "intent", "emphasis", "query", "findings", "activity.plan")),
             packed(arrays["activity.read.weight"]),
             *map(layer, ("activity.judge.1", "activity.judge.3", "wait.plan")),
-            packed(np.concatenate(arrays["wait.blur"]).T),
-            packed(arrays["wait.blur"][1].T),
+            packed(np.concatenate(BLUR).T),
+            packed(BLUR[1].T),
         ]
     )
     return encoder, decoder

@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from streamer.attention.cache import CacheShape
 from streamer.attention.flash import context_attention
+from streamer.attention.pool import CacheShape
 from streamer.attention.protocol import Attention
 from streamer.forecast.fep.network import Encoder
 from streamer.forecast.sequences import Sequences

@@ -10,11 +10,10 @@ from torch.nn import functional
 
 from streamer.attention.graphs import upload
 from streamer.attention.match import Points, distances
-from streamer.attention.pages import Placement
 from streamer.attention.plain import PlainAttention
 from streamer.forecast import waits
-from streamer.forecast.fep import cpu
 from streamer.forecast.fep.banks import DISTANCES, KEY_WIDTH
+from streamer.forecast.fep.cpu_forecaster import encode_whole
 from streamer.forecast.fep.features import PERIODS, describe
 from streamer.forecast.fep.network import TILE, FepNetwork, attend, tiles_of
 from streamer.forecast.fep.queries import Queries
@@ -121,23 +120,20 @@ def _states(network: FepNetwork, episode: Episode, encoder_fixed: bool) -> tuple
     runs, device, count = episode.runs, network.scales.device, len(episode.asked)
     if episode.states:
         return upload(episode.states[0][:count], device), upload(episode.states[0][count:], device)
-    shape, events = network.config.cache_shape, np.arange(len(runs.time))
     size = episode.queries.overall.shape[1], network.config.identity_width
     identities = np.random.default_rng(episode.seed).standard_normal(size, np.float32)
-    values = describe(runs, events).values
     wanted, back = np.unique(np.append(episode.asked, episode.remembered), return_inverse=True)
-    pool = np.empty((shape.layers, 2, len(events), shape.heads, shape.head_width), np.float32)
-    placement = Placement(runs.offsets, events, events, runs.offsets[runs.run], wanted)
-    notes = np.empty((len(events), KEY_WIDTH), np.float32)
-    encoded = cpu.encode(layers_of(network)[0], identities, runs.activity, values, pool, notes, placement)
+    arrays = {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
+    encoded, _ = encode_whole(layers_of(network.config, arrays)[0], network.config, identities, runs, wanted)
     states = encoded[back, :-KEY_WIDTH]
     hidden, remembered = upload(states[:count], device), upload(states[count:], device)
     if encoder_fixed:
         episode.states.append(states)
     elif torch.is_grad_enabled():
         offsets = runs.offsets[: runs.offsets.searchsorted(min(_TRAINED_EVENTS, episode.asked[-1] + 1)) + 1]
-        events, asked = events[: offsets[-1]], episode.asked[episode.asked < offsets[-1]]
-        inputs = upload(identities[runs.activity[events]], device), upload(values[events], device)
+        events, asked = np.arange(offsets[-1]), episode.asked[episode.asked < offsets[-1]]
+        values = describe(runs, events).values
+        inputs = upload(identities[runs.activity[events]], device), upload(values, device)
         trained = network.encode(PlainAttention(offsets, events, device=device), *inputs)[0]
         hidden = torch.cat([trained.index_select(0, upload(asked, device)), hidden[len(asked) :]])
     return hidden, remembered

@@ -3,20 +3,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from streamer.attention import cache as kv
-from streamer.attention.kernels import choose_kernel
+from streamer.errors import StreamerError
 from streamer.events.batch import SECOND
 from streamer.events.fields import Fields
 from streamer.forecast.fep import model as fep
 from streamer.forecast.fep.banks import KEY_WIDTH
 from streamer.forecast.fep.network import TILE, tiles_of
+from streamer.forecast.folder import Folder
 from streamer.forecast.protocol import Runtime
 from streamer.forecast.sequences import Sequences
 from streamer.forecast.vocabulary import Vocabulary
 from streamer.training.pretraining.processes import simulate_process
 
 
-def test_the_compiled_network_gives_what_torch_gives(monkeypatch):
+def test_the_compiled_network_gives_what_torch_gives():
     cases = simulate_process(3, 2500).windows()
     random, count = np.random.default_rng(0), len(cases.time)
     cases = replace(
@@ -26,17 +26,22 @@ def test_the_compiled_network_gives_what_torch_gives(monkeypatch):
     )
     history, live = (cases.take(runs) for runs in np.split(np.arange(len(cases)), [len(cases) * 9 // 10]))
 
-    def forecast():
+    def forecast(start):
         names = Vocabulary([f"step {code}" for code in range(cases.activity.max() + 1)])
-        forecaster = fep.pretrained().start(Runtime(names, fields=Fields(("hint",), ("noise",))))
+        forecaster = start(Runtime(names, fields=Fields(("hint",), ("noise",))))
         forecaster.learn(forecaster.forecast(history))
         return forecaster.forecast(live)
 
-    compiled = forecast()
-    monkeypatch.setattr(kv, "choose_kernel", lambda device, _: choose_kernel(device, 1))
-    plain = forecast()
+    compiled, plain = forecast(fep.pretrained().start), forecast(fep.pretrained().start_in_torch)
     np.testing.assert_allclose(compiled.next, plain.next, atol=1e-4)
     np.testing.assert_allclose(compiled.mean_wait, plain.mean_wait, rtol=0.02)
+
+
+def test_weights_of_other_sizes_than_stated_are_refused():
+    folder = fep.pretrained().folder
+    config = folder.config | {"network": folder.config["network"] | {"judge_width": 48}}
+    with pytest.raises(StreamerError, match="sizes"):
+        fep.load(Folder("fep", config, folder.files))
 
 
 def test_queries_share_their_banks_keys_in_tiles():
