@@ -90,18 +90,18 @@ class EventClock:
     def position(self, partition: int) -> ClockPosition | None:
         """What `resume` takes."""
         time = self._behind.get(partition, self.now)
-        return None if time == NO_TIME else (time, self.wall, int(self._state["reach"][0]))
+        return None if time == NO_TIME else ClockPosition(time, self.wall, int(self._state["reach"][0]))
 
     def resume(self, partition: int, position: ClockPosition | None, starts: NDArray[np.int64]) -> None:
         """Take over a partition at its `position`, with cases that began at `starts`."""
         earliest = np.concatenate([self._state["earliest"][0], starts])
         self._state["earliest"] = np.partition(earliest, VOTES - 1)[:VOTES]
         self._began = int(self._state["earliest"].max())
-        self._behind[partition] = position[0] if position else NO_TIME
-        if position and position[0] > self._time:
-            self._state["reach"] = max(position[2], LEAST_REACH)
-            self._move_to(*position[:2])
-            self.now = max(self.now, position[0])
+        self._behind[partition] = position.time if position else NO_TIME
+        if position and position.time > self._time:
+            self._state["reach"] = max(position.reach, LEAST_REACH)
+            self._move_to(position.time, position.wall)
+            self.now = max(self.now, position.time)
 
     def _follow(self, rows: NDArray[Any], progress: Progress) -> int:
         wall = self.wall = progress.wall

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +43,16 @@ class RawRecords:
             np.zeros(size, np.int32),
             np.arange(size),
         )
+
+    @classmethod
+    def concat(cls, parts: Sequence[RawRecords]) -> RawRecords:
+        if len(parts) == 1:
+            return parts[0]
+        lists = (
+            list(chain(*(getattr(part, name) for part in parts))) for name in ("key", "value", "headers")
+        )
+        numbers = ([getattr(part, name) for part in parts] for name in ("timestamp", "partition", "offset"))
+        return cls(*lists, *map(np.concatenate, numbers))
 
     def __len__(self) -> int:
         return len(self.value)

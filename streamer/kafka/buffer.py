@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from streamer.events.batch import SECOND, Events
 
@@ -40,10 +40,19 @@ class Arrivals:
     fetched_at: NDArray[np.float64]  # it may wait for earlier events that were in the input by then
 
     @classmethod
-    def of(cls, run: EventRun, forwarded: int | NDArray[np.int64], wall: int) -> Arrivals:
-        size, is_live = len(run.events), run.events.time > (wall - _LIVE if run.keyed else math.inf)
-        source, offsets = np.full(size, run.source, np.int32), np.full(size, forwarded, np.int64)
-        return cls(run.events, source, run.appended, offsets, np.where(is_live, -math.inf, time.monotonic()))
+    def of(
+        cls,
+        events: Events,
+        source: ArrayLike,
+        appended: NDArray[np.int64],
+        keyed: ArrayLike,
+        forwarded: ArrayLike,
+        wall: int,
+    ) -> Arrivals:
+        """A single value stands for every event."""
+        size, is_live = len(events), (events.time > wall - _LIVE) & np.asarray(keyed, bool)
+        sources, offsets = np.full(size, source, np.int32), np.full(size, forwarded, np.int64)
+        return cls(events, sources, appended, offsets, np.where(is_live, -math.inf, time.monotonic()))
 
     @classmethod
     def concat(cls, parts: Sequence[Arrivals]) -> Arrivals:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -63,10 +64,15 @@ class OutgoingRecords:
         return OutgoingRecords(self.topic, *(column[kept] for column in columns))
 
     def write(self, writer: Writer) -> None:
-        for partition in set(self.partition.tolist()):
-            rows = self.partition == partition
-            columns = self.key[rows], self.value[rows], self.headers[rows]
-            writer.send(self.topic, partition, *(column.tolist() for column in columns))
+        order = self.partition.argsort(kind="stable")
+        partitions, *columns = (
+            column[order].tolist() for column in (self.partition, self.key, self.value, self.headers)
+        )
+        start = 0
+        while start < len(partitions):
+            stop = bisect_right(partitions, partitions[start])
+            writer.send(self.topic, partitions[start], *(column[start:stop] for column in columns))
+            start = stop
 
 
 @dataclass(slots=True)
@@ -92,16 +98,31 @@ class Transaction:
         return {number: offset for each in self.offsets.values() for number, offset in each.items()}
 
 
+class _Begun(NamedTuple):
+    offsets: Mapping[int, Offset]
+    sending: Future[None]
+
+
 class Committer:
     def __init__(self, client: Client, member: Member, group: str, topic: str, transactional: bool) -> None:
         self._client, self._member, self._topic = client, member, topic
         self._id = f"{group}.{uuid.uuid4().hex}" if transactional else None
         self._writer: Writer | None = None
+        self._begun: _Begun | None = None
         self._thread = ThreadPoolExecutor(1, "commit")
 
     def open(self) -> None:
         """Once this returns, the commit that failed has either taken effect or never will."""
+        if self._begun and self._writer:  # its offsets may be for partitions that have gone
+            wait([self._begun.sending])
+            self._writer.close()
+            self._writer = self._begun = None
         self._writer = self._writer or self._client.writer(self._id)
+
+    def begin(self, offsets: Mapping[int, Offset], generation: GroupGeneration) -> None:
+        """Take the next transaction's first two steps while its batch is still being processed."""
+        if self._id and self._writer and not self._begun:
+            self._begun = _Begun(offsets, self._thread.submit(self._begin, self._writer, offsets, generation))
 
     def start(self, transaction: Transaction, generation: GroupGeneration) -> Future[None]:
         return self._thread.submit(self._commit, transaction, generation)
@@ -122,12 +143,22 @@ class Committer:
             raise
         self._writer = writer
 
-    def _exactly_once(self, writer: Writer, transaction: Transaction, generation: GroupGeneration) -> None:
+    def _begin(self, writer: Writer, offsets: Mapping[int, Offset], generation: GroupGeneration) -> None:
         # 1. Open a transaction.
         writer.begin()
         # 2. The offsets. The broker refuses them if the group has moved on, which fences a zombie, and keeps
         #    the next holder from reading them until this transaction has ended.
-        writer.send_offsets(self._topic, transaction.all_offsets(), generation)
+        writer.send_offsets(self._topic, offsets, generation)
+
+    def _exactly_once(self, writer: Writer, transaction: Transaction, generation: GroupGeneration) -> None:
+        offsets, begun, self._begun = transaction.all_offsets(), self._begun, None
+        if begun:
+            begun.sending.result()
+            assert begun.offsets.keys() <= offsets.keys()
+            if unforeseen := dict(offsets.items() - begun.offsets.items()):  # as when a case fell due
+                writer.send_offsets(self._topic, unforeseen, generation)
+        else:
+            self._begin(writer, offsets, generation)
         # 3. Forecasts, alerts, dead letters and forwarded events, then the state and its checkpoints.
         for records in (*transaction.results, *transaction.state):
             records.write(writer)

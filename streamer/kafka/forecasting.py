@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import deque
 from collections.abc import Collection
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -33,12 +34,14 @@ from streamer.kafka.monitoring.sample_topic import SampleWriter
 from streamer.kafka.progress import EndOffsetPoller
 from streamer.kafka.restore import StoredState
 from streamer.kafka.resuming import StateReader
+from streamer.kafka.stage import Begin
 from streamer.kafka.stalls import Cause, Obstacles
 from streamer.kafka.topics import OutputTopic
 
 _TICK_EVERY = 0.5  # seconds; event time moves on between records too
 # A young engine learns from small batches, and a commit would cost more than each. So several share one.
 _SMALL_BATCH, _SHARED_FOR = 1024, 0.05
+_LEARNING_WAITS = 0.005  # seconds for records, during whose commit it would cost no latency
 _HELD_BACK_AFTER = 2.0  # seconds; waiting this long for other partitions is no part of ordinary forwarding
 
 
@@ -76,6 +79,7 @@ class Forecasting:
         self._no_events = Events.of([], [], [])
         self._next_tick, self._last_batch = 0.0, time.monotonic()
         self._input_trouble = ""
+        self._unlearned: deque[Step] = deque()  # committed
 
     def read_state(self, partition: int, stop: Event) -> StoredState:
         stored = self.states.read(partition, stop)
@@ -89,6 +93,7 @@ class Forecasting:
 
     def drop(self, partitions: Collection[int]) -> None:
         self.queries.let_go(partitions)
+        self.catch_up()
         self.learned.save()  # for whoever takes them over
         self.held.drop(partitions)
 
@@ -96,20 +101,24 @@ class Forecasting:
         waiting = len(self._input.buffer) + self._input.progress.unread()
         return waiting >= self._engine.batch_limit or self._is_loading()
 
-    def next_transaction(self, timeout: float) -> Transaction | None:
+    def next_transaction(self, timeout: float, begin: Begin | None) -> Transaction | None:
+        if self._engine.busy or self._is_loading():
+            timeout = 0
+        elif self._unlearned:
+            timeout = min(timeout, _LEARNING_WAITS)
         try:
-            self._input.fetch(
-                self._engine.batch_limit, 0 if self._engine.busy or self._is_loading() else timeout
-            )
+            self._input.fetch(self._engine.batch_limit, timeout)
             self._input_trouble = ""
         except RegistryUnavailable as error:
             self._input_trouble = str(error)
             time.sleep(timeout)
         if not self.held.numbers:
             return None
+        if self.has_backlog():  # these events are late anyway, and should gain from all before them
+            self.catch_up()
         self.held.erase()
         batches, deadline = list[_ProcessedBatch](), time.monotonic() + _SHARED_FOR
-        while batch := self._step():
+        while batch := self._step(begin):
             batches.append(batch)
             limit = self._engine.batch_limit
             if (
@@ -123,6 +132,15 @@ class Forecasting:
             return None
         with metrics.STAGE_SECONDS.labels("encode").time():
             return self._transaction(batches)
+
+    def catch_up(self) -> None:
+        while self._unlearned:
+            step = self._unlearned.popleft()
+            with metrics.STAGE_SECONDS.labels("learn").time():
+                self._engine.teach(step)
+            if len(step.accepted) and not self._engine.options.frozen:
+                self.learned.note(min(self.held.numbers))
+            record_step(self._engine, step)
 
     def last_transaction(self) -> None:
         """Every batch has its transaction already."""
@@ -153,7 +171,7 @@ class Forecasting:
     def _is_loading(self) -> bool:
         return self._history is not None and self._history.next_time() is not None
 
-    def _step(self) -> _ProcessedBatch | None:
+    def _step(self, begin: Begin | None) -> _ProcessedBatch | None:
         limit, history = self._engine.batch_limit, None
         if self._history and self._is_loading():
             events, history = self._history.take(limit)
@@ -162,6 +180,8 @@ class Forecasting:
         elif count := self._input.ready(limit):
             arrivals = self._input.take(count)
             events, source, appended = arrivals.events, arrivals.source, arrivals.appended
+            if begin and not self._input.ready(1):
+                begin(self.held.foreseen_offsets())
         elif self._engine.busy or time.monotonic() > self._next_tick:
             events, source, appended = self._no_events, self._no_events.partition, self._no_events.offset
         else:
@@ -230,16 +250,12 @@ class Forecasting:
         metrics.FORWARDED.inc(sum(forward.events for forward in forwards if forward.owner not in lost))
         self.outputs.dead_letters.count([letter for letter in letters if letter.owner not in lost])
         for step, events, _, appended, *_ in batches:
+            self._engine.learn(step, teach=False)
             if lost:  # part of the step never happened, so the rest is counted but teaches nothing
-                self._engine.learn(step, teach=False)
                 kept = ~np.isin(events.partition, list(lost))
                 metrics.EVENTS.inc(int(kept[step.accepted].sum()))
                 metrics.FORECASTS.inc(int(kept[step.forecasts.row].sum()))
                 continue
             times = appended[step.forecasts.row]
             metrics.END_TO_END_SECONDS.observe_many((time.time() - times[times >= 0] / 1000).clip(0))
-            with metrics.STAGE_SECONDS.labels("learn").time():
-                self._engine.learn(step)
-            if len(step.accepted) and not self._engine.options.frozen:
-                self.learned.note(min(self.held.numbers))
-            record_step(self._engine, step)
+            self._unlearned.append(step)

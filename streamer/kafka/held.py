@@ -25,6 +25,7 @@ from streamer.kafka.progress import EndOffsets
 from streamer.kafka.restore import StoredState
 from streamer.kafka.resuming import with_journal
 from streamer.kafka.topics import state_topic
+from streamer.state.journal_format import ClockPosition
 
 # Kafka compacts only closed segments, and closes one only when it is written to. So a group that has erased
 # a case writes its checkpoints this often, in seconds, even when it is idle.
@@ -62,7 +63,7 @@ class HeldPartitions:
         self._held: dict[int, _HeldPartition] = {}
         self._topic = state_topic(self.metadata.names.group)
         self._measured: set[int] = set()
-        self._next_nudge = 0.0
+        self._next_nudge, self._stamp = 0.0, checkpoint.new_stamp()
 
     @property
     def numbers(self) -> Collection[int]:
@@ -70,7 +71,9 @@ class HeldPartitions:
 
     def take_up(self, partition: int, stored: StoredState) -> None:
         old = stored.stored if isinstance(stored.stored, CheckpointV1) else None
-        clock = (old.clock, round(old.seen * SECOND), 0) if old and old.clock is not None else None
+        clock = None
+        if old and old.clock is not None:
+            clock = ClockPosition(old.clock, round(old.seen * SECOND), 0)
         start = with_journal(
             stored, self.metadata.names.group, self.engine.restore(partition, stored.records, clock)
         )
@@ -105,6 +108,13 @@ class HeldPartitions:
             if held.erased != held.erasures:
                 self.input.moved.add(partition)
 
+    def foreseen_offsets(self) -> dict[int, Offset]:
+        """Those of the next `changes`, as far as the input alone decides them."""
+        offsets: dict[int, Offset] = {}
+        for number, position in self.input.positions(self.input.moved).items():
+            offsets |= self._offsets(number, *position)
+        return offsets
+
     def changes(self, touched: set[int]) -> StateChanges:
         """All that has changed since the last call. The `touched` partitions get a checkpoint in any case."""
         marks = None
@@ -115,7 +125,7 @@ class HeldPartitions:
             partitions, keys, values = zip(*journal, strict=True)
             records.append(OutgoingRecords.to(self._topic, partitions, keys, values, owner=partitions))
             touched = touched.union(partitions)
-        positions, stamp, offsets = self._positions(touched), checkpoint.new_stamp(), {}
+        positions, offsets = self._positions(touched), {}
         reached = {number: point for number, (point, _) in positions.items()}
         records.append(self._checkpoint_records(reached))
         # Without a transaction, a new partition's first checkpoint must come before its offsets and state.
@@ -125,10 +135,8 @@ class HeldPartitions:
             records += self._announcements(number, loading=point.history_left > 0)
             held.number, held.is_new = point.number, False
             held.erased = held.erased if self.engine.purging else held.erasures
-            offsets[number] = {
-                source: Offset(offset, scans[source]._replace(erasures=held.erased).stamped(stamp))
-                for source, offset in point.offsets(number).items()
-            }
+            offsets[number] = self._offsets(number, point, scans)
+        self._stamp = checkpoint.new_stamp()
         return StateChanges([self._checkpoint_records(first)] if first else [], records, offsets, reached)
 
     def committed(self, checkpoints: Mapping[int, Checkpoint]) -> None:
@@ -161,6 +169,13 @@ class HeldPartitions:
             )
             positions[number] = point, scans
         return positions
+
+    def _offsets(self, partition: int, point: Checkpoint, scans: Mapping[int, Scan]) -> dict[int, Offset]:
+        erased = self._held[partition].erased
+        return {
+            source: Offset(offset, scans[source]._replace(erasures=erased).stamped(self._stamp))
+            for source, offset in point.offsets(partition).items()
+        }
 
     def _checkpoint_records(self, points: Mapping[int, Checkpoint]) -> OutgoingRecords:
         keys, values = list(map(checkpoint.key_of, points)), [point.to_bytes() for point in points.values()]

@@ -10,8 +10,9 @@ from __future__ import annotations
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise, starmap
 from typing import NamedTuple
 
 import msgspec
@@ -29,6 +30,7 @@ from streamer.kafka.clients import Admin, Fetched, OutOfRange, Reader
 from streamer.kafka.dead_letters import DeadLetter
 from streamer.kafka.forwarding import Forward
 from streamer.kafka.metadata import GroupMetadata
+from streamer.kafka.partitioning import Routing
 from streamer.kafka.progress import EndOffsetPoller, Frontier, InputProgress
 
 log = logging.getLogger(__name__)
@@ -125,12 +127,9 @@ class InputReader:
             return
         self._add_new_partitions()
         self._throttle(stuck=not ready)
-        parts: list[Arrivals] = []
         try:
             fetched = self._reader.poll(0 if ready else timeout / 10 if len(self.buffer) else timeout)
-            for (topic, number), each in fetched.items():
-                if (topic, number) in self._followed:
-                    parts += self._receive(topic, number, each)
+            self._receive({place: fetched[place] for place in fetched if place in self._followed})
         except OutOfRange as error:
             self._skip_deleted(error.topic, error.partition)
         except Exception:
@@ -138,7 +137,6 @@ class InputReader:
                 self._follow(topic, number, None)
             raise
         finally:
-            self.buffer.add(parts)
             self._update()
         is_waiting = self.ready(limit) < min(limit, len(self.buffer)) or self._paused
         if is_waiting and self._poller.forwarding:
@@ -181,48 +179,66 @@ class InputReader:
             )
         return positions
 
-    def _receive(self, topic: str, number: int, fetched: Fetched) -> list[Arrivals]:
-        records, position = fetched
-        if topic == self._input_topic:
-            parts = [self._route(number, records)] if len(records) else []
-            self._move(number, position)
-        elif topic == self._forwarded_topic:
-            parts = list(self._unpack(self._homes[number], records)) if len(records) else []
-            self._homes[number].fetched = max(self._homes[number].fetched, position)
-            self.moved.add(number)
-        else:
-            parts = []
-            self._metadata.apply(records, position)
-        return parts
+    def _receive(self, fetched: Mapping[tuple[str, int], Fetched]) -> None:
+        inputs, parts = dict[int, Fetched](), list[Arrivals]()
+        try:
+            for (topic, number), (records, position) in fetched.items():
+                if topic == self._input_topic:
+                    inputs[number] = Fetched(records, position)
+                elif topic == self._forwarded_topic:
+                    parts += list(self._unpack(self._homes[number], records)) if len(records) else []
+                    self._homes[number].fetched = max(self._homes[number].fetched, position)
+                    self.moved.add(number)
+                else:
+                    self._metadata.apply(records, position)
+            if filled := {number: records for number, (records, _) in inputs.items() if len(records)}:
+                parts.append(self._route(filled))
+            for number, (_, position) in inputs.items():
+                self._move(number, position)
+        finally:  # what has been counted as fetched is kept
+            self.buffer.add(parts)
 
-    def _route(self, number: int, records: RawRecords) -> Arrivals:
-        """Decode, and keep the events that live here. Nothing changes if it raises."""
-        partition, home, now = self._inputs[number], number % self._count, time.time_ns() // 1000
+    def _route(self, fetched: Mapping[int, RawRecords]) -> Arrivals:
+        """Decode all partitions at once, and keep the events that live here. Nothing changes if it raises."""
+        records, now = RawRecords.concat(list(fetched.values())), time.time_ns() // 1000
         with metrics.STAGE_SECONDS.labels("decode").time():
             decoded = self._decoder.decode(records, now)
-        events, keyed = decoded.events, all(records.key)
-        cases = list(map(str.encode, events.case_id.tolist()))
-        homes = (self._metadata.routing or self._metadata.routing_for(cases, home, keyed)).homes(cases)
-        self._dead_letters += [
-            DeadLetter.of(home, records, *rejection)
-            for rejection in decoded.rejected
-            if records.offset[rejection[0]] >= partition.scanned
-        ]
+        ends = decoded.rows.searchsorted(list(accumulate(map(len, fetched.values()), initial=0))).tolist()
+        spans = dict(zip(fetched, starmap(slice, pairwise(ends)), strict=True))
+        events, cases = decoded.events, list(map(str.encode, decoded.events.case_id.tolist()))
+        keyed = np.empty(len(events), bool)
+        for number, span in spans.items():
+            keyed[span] = all_keyed = all(fetched[number].key)
+            if not self._metadata.routing:
+                self._metadata.settle_routing(cases[span], number % self._count, all_keyed)
+        homes = (self._metadata.routing or Routing(self._count)).homes(cases).astype(np.int32)
+
+        for row, *why in decoded.rejected:
+            if records.offset[row] >= self._inputs[number := int(records.partition[row])].scanned:
+                self._dead_letters.append(DeadLetter.of(number % self._count, records, row, *why))
         if decoded.skipped:
             metrics.SKIPPED.labels("filtered").inc(decoded.skipped)
-        appended = np.asarray(records.timestamp, np.int64)[decoded.rows]
-        run = EventRun(replace(events, partition=homes.astype(np.int32)), appended, number, keyed)
-        arrivals = Arrivals.of(run, DIRECT, now)
-        if len(events):
-            last = max(len(events) - 1 - _STRAYS, 0)
-            partition.time = int(np.partition(events.time, last)[last])
-        if (at_home := homes == home).all():
+        source, appended = events.partition, np.asarray(records.timestamp, np.int64)[decoded.rows]
+        arrivals = Arrivals.of(replace(events, partition=homes), source, appended, keyed, DIRECT, now)
+        for number, span in spans.items():
+            if len(times := events.time[span]):
+                last = max(len(times) - 1 - _STRAYS, 0)
+                self._inputs[number].time = int(np.partition(times, last)[last])
+        if (at_home := homes == source % self._count).all():
             return arrivals
+        for number, span in spans.items():
+            if not at_home[span].all():
+                self._forward(number, arrivals[span], bool(keyed[span.start]))
+        return arrivals[at_home]
+
+    def _forward(self, number: int, arrivals: Arrivals, keyed: bool) -> None:
+        """Those of one partition's arrivals that live elsewhere."""
+        partition, home, events = self._inputs[number], number % self._count, arrivals.events
         self._poller.note_forwarding()
-        unsent = run.rows(~at_home & (events.offset >= partition.scanned))
+        run = EventRun(events, arrivals.appended, number, keyed)
+        unsent = run.rows((events.partition != home) & (events.offset >= partition.scanned))
         self._forwards += forwarding.address(unsent, self._forwarded_topic, home, self._fields)
         partition.ahead.append(_ReadAhead(partition.time, arrivals.fetched_at[-1], len(events)))
-        return arrivals[at_home]
 
     def _unpack(self, home: _HomePartition, records: RawRecords) -> Iterator[Arrivals]:
         self._poller.note_forwarding()
@@ -231,10 +247,8 @@ class InputReader:
             received = home.received.get(run.source, 0)
             following = np.maximum.accumulate(np.append(received, run.events.offset + 1))
             home.received[run.source] = int(following[-1])
-            arrivals, new = (
-                Arrivals.of(run, offsets, time.time_ns() // 1000),
-                run.events.offset >= following[:-1],
-            )
+            now, new = time.time_ns() // 1000, run.events.offset >= following[:-1]
+            arrivals = Arrivals.of(run.events, run.source, run.appended, run.keyed, offsets, now)
             yield arrivals if new.all() else arrivals[new]
 
     def _move(self, number: int, position: int) -> None:
@@ -306,4 +320,4 @@ class InputReader:
                 "Offsets %d to %d of %s, partition %d, were deleted unread; going on after them",
                 *(partition.fetched, start - 1, topic, number),
             )
-            self._receive(topic, number, Fetched(RawRecords.of([]), start))
+            self._receive({(topic, number): Fetched(RawRecords.of([]), start)})

@@ -12,6 +12,7 @@ import time
 from collections import deque
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from threading import Event
 
 from streamer import metrics
@@ -88,18 +89,23 @@ class Loop:
         while self._queue and self._generation:
             self._commit_next()
             self._collect(_WAIT)
+        self._stage.catch_up()
 
     def _advance(self) -> None:
         # Only a backlog is worked on during a commit. A quiet stream is quicker without the contention.
         overlap = len(self._queue) == 1 and self._stage.has_backlog()
         self._collect(0 if overlap else _WAIT)
         if not self._commit and not self._follow_group():
+            self._stage.catch_up()
             return
         self._commit_next()
         if not self._queue or (overlap and len(self._queue) == 1):
             busy = self._commit or self._restorer.partitions
-            self._enqueue(self._stage.next_transaction(_WAIT / 10 if busy else _WAIT))
+            generation = None if self._queue else self._generation
+            begin = partial(self._committer.begin, generation=generation) if generation else None
+            self._enqueue(self._stage.next_transaction(_WAIT / 10 if busy else _WAIT, begin))
             self._commit_next()
+        self._stage.catch_up()
 
     def _enqueue(self, transaction: Transaction | None) -> None:
         if transaction:

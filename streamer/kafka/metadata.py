@@ -108,12 +108,10 @@ class GroupMetadata:
             pins = np.frombuffer(b"".join(self._pins[key] for key in self._routing.pins), PIN)
             self.routing, self._pins = Routing(self.partitions, self._routing.partitioner, pins), {}
 
-    def routing_for(self, keys: Sequence[bytes], found_on: int, keyed: bool) -> Routing:
+    def settle_routing(self, keys: Sequence[bytes], found_on: int, keyed: bool) -> None:
         """The first events that call for a partitioner settle it: the one that their producer uses."""
-        undecided = Routing(self.partitions)
-        if partitioner := undecided.best_partitioner(keys, found_on):
+        if partitioner := Routing(self.partitions).best_partitioner(keys, found_on):
             self.claim_routing(Routing(self.partitions, partitioner if keyed else "murmur2"))
-        return self.routing or undecided
 
     def claim_record(self, record: GroupRecord) -> None:
         self._claim({f"settings {secrets.token_hex(8)}": msgspec.json.encode(record)})

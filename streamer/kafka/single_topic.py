@@ -16,6 +16,7 @@ from streamer.kafka.clients import Admin, Client, Fetched, Offset, OutOfRange
 from streamer.kafka.commit import OutgoingRecords, Transaction
 from streamer.kafka.polling import Poller
 from streamer.kafka.restore import StoredState, describe, read_state_topic
+from streamer.kafka.stage import Begin
 from streamer.kafka.stalls import Cause, Obstacles
 from streamer.kafka.topics import state_topic
 
@@ -55,7 +56,7 @@ class SingleTopicStage:
         self._position: Checkpoint | None = None
         self._old_offsets: dict[int, int] = {}
         self._poll_end()
-        self._reader = client.reader()
+        self._reader = client.reader(prompt=False)
         self._poller = Poller(self._poll_end, 1.0)
 
     def read_state(self, partition: int, stop: Event) -> StoredState:
@@ -84,7 +85,10 @@ class SingleTopicStage:
     def has_backlog(self) -> bool:
         return False
 
-    def next_transaction(self, timeout: float) -> Transaction | None:
+    def catch_up(self) -> None:
+        """It puts nothing off."""
+
+    def next_transaction(self, timeout: float, begin: Begin | None) -> Transaction | None:
         try:
             fetched = self._reader.poll(timeout).get((self._topic, 0))
         except OutOfRange:  # the records expired unread

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from threading import Event
 from typing import Protocol
 
+from streamer.kafka.clients import Offset
 from streamer.kafka.commit import Transaction
 from streamer.kafka.restore import StoredState
 from streamer.kafka.stalls import Obstacles
+
+# Takes offsets that the coming transaction is sure to have a value for, and begins it with these values.
+Begin = Callable[[Mapping[int, Offset]], None]
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,11 @@ class Stage(Protocol):
 
     def has_backlog(self) -> bool: ...
 
-    def next_transaction(self, timeout: float) -> Transaction | None:
+    def next_transaction(self, timeout: float, begin: Begin | None) -> Transaction | None:
         """Read and process. It waits for records only while there is nothing to do."""
+
+    def catch_up(self) -> None:
+        """Do what can wait, such as learning. It is called while a commit is under way, or none is due."""
 
     def last_transaction(self) -> Transaction | None:
         """What is left to commit when the loop stops."""

@@ -8,9 +8,11 @@ records always come before the deletions that they allow, so any prefix of the r
 from __future__ import annotations
 
 import struct
+import threading
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -98,7 +100,7 @@ class Journal:
             changes, merged = self._merge(Changes.join(self._pending))
             first = merged[0].number if merged else self._number
             entry = Entry(first, self._cases, self._events, self._mark, changes, self._purge_below, clock)
-            values = entry.values()
+            values = entry.values(_compressor(threading.get_ident()))
             records += zip(keys(self._number, len(values)), values, strict=True)
             self._keep(self._number, len(values), changes)
             self._pending = []
@@ -198,6 +200,12 @@ class Journal:
             self._homes.append((number, home))
         for stone in changes.tombstones:
             self._tombstones.add(self._partition, *stone)
+
+
+@lru_cache(4)
+def _compressor(_thread: int) -> zstandard.ZstdCompressor:
+    """Setting one up costs more than a small entry does, and threads cannot share one."""
+    return zstandard.ZstdCompressor(1)
 
 
 def _entries(records: Mapping[bytes, bytes]) -> Iterator[tuple[int, list[bytes], Entry | None]]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -35,8 +35,13 @@ STORED_EVENT = np.dtype([("time", "<i8"), ("id", "<u8"), ("activity", "<i4")])
 NO_LABEL, NO_NUMBER = struct.pack("<I", 0), struct.pack("<f", np.nan)
 ROW_WEIGHT = 3  # a row with its id takes about as much room as this many events
 
-# Event time, the wall-clock time at which it held, and how far one event may move it.
-ClockPosition = tuple[int, int | None, int]
+
+class ClockPosition(NamedTuple):
+    """Stored as an array. All are microseconds."""
+
+    time: int  # event time
+    wall: int | None  # the wall clock when it held
+    reach: int  # how far one event may move it
 
 
 class StoredAttributes(msgspec.Struct, omit_defaults=True):
@@ -108,8 +113,8 @@ class Entry(msgspec.Struct, array_like=True):
     purge_below: int = 0  # entries before this one may name an erased case, and have to go
     clock: ClockPosition | None = None
 
-    def values(self) -> list[bytes]:
-        data = zstandard.compress(msgspec.msgpack.encode(self), 1)
+    def values(self, compressor: zstandard.ZstdCompressor) -> list[bytes]:
+        data = compressor.compress(msgspec.msgpack.encode(self))
         starts = range(0, len(data), PART_BYTES)
         return [HEAD.pack(FORMAT, len(starts)) + data[start : start + PART_BYTES] for start in starts]
 

@@ -16,6 +16,7 @@ MAX_RECORD_BYTES = 8 << 20
 BATCH_BYTES = 512 << 10  # before compression; brokers take 1 MB by default
 FETCH_BYTES = 256 << 10  # for each partition
 FETCH_WAIT_MS = 50  # a partition that is taken up again waits for the fetch in flight
+GATHERED_BYTES, GATHERING_MS = 64 << 10, 200  # for a reader that need not be prompt
 
 COMMON_OPTIONS = {"client.id": "streamer", "reconnect.backoff.max.ms": 1000, "metadata.max.age.ms": 30_000}
 # A dead replica's partitions move after the session timeout, and its transaction ends after the other.

@@ -133,6 +133,7 @@ class Writer(Protocol):
     librdkafka spends 20 ms on that wait unless the request is for offsets.
 
     `send_offsets` and `send` may return before the broker has answered. `commit` raises its refusal.
+    `send_offsets` may be called again, and a partition's last offset counts.
     """
 
     def begin(self) -> None:
@@ -167,7 +168,8 @@ class Client(Protocol):
     def admin(self) -> Admin:
         """Fails if no broker answers or the login is refused, which other parts may find out only later."""
 
-    def reader(self) -> Reader: ...
+    def reader(self, prompt: bool = True) -> Reader:
+        """Unless it is `prompt`, the broker gathers records for a moment, which spares both sides work."""
 
     def member(self, group: str, topic: str) -> Member: ...
 

@@ -181,6 +181,17 @@ def test_committed_offsets_wait_for_a_transaction_that_may_still_change_them(par
     commit.join()
 
 
+def test_of_offsets_that_are_sent_twice_the_last_count(transacting):
+    parts = transacting
+    generation, writer = parts.join().holding(2), parts.writer()
+    for number in range(1, 6):
+        writer.begin()
+        writer.send_offsets(parts.topic, {0: Offset(number, "early"), 1: Offset(number, "early")}, generation)
+        writer.send_offsets(parts.topic, {1: Offset(number + 1, "late")}, generation)
+        writer.commit()
+        assert parts.committed() == {0: Offset(number, "early"), 1: Offset(number + 1, "late")}
+
+
 def test_a_rebalance_moves_only_some_partitions_and_fences_the_old_generation(transacting):
     parts = transacting
     first = parts.join()

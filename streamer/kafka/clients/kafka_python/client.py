@@ -18,6 +18,8 @@ from streamer.events.raw import RawRecords
 from streamer.kafka.clients.connection import (
     FETCH_BYTES,
     FETCH_WAIT_MS,
+    GATHERED_BYTES,
+    GATHERING_MS,
     GROUP_OPTIONS,
     Connection,
 )
@@ -43,8 +45,8 @@ class KafkaPythonClient:
     def admin(self) -> KafkaPythonAdmin:
         return KafkaPythonAdmin(self._connection)
 
-    def reader(self) -> KafkaPythonReader:
-        return KafkaPythonReader(self._connection)
+    def reader(self, prompt: bool = True) -> KafkaPythonReader:
+        return KafkaPythonReader(self._connection, prompt)
 
     def member(self, group: str, topic: str) -> KafkaPythonMember:
         return KafkaPythonMember(self._connection, group, topic)
@@ -56,10 +58,11 @@ class KafkaPythonClient:
 
 
 class KafkaPythonReader:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, prompt: bool) -> None:
         options = CONSUMER_OPTIONS | {
             "auto.offset.reset": "none",
-            "fetch.max.wait.ms": FETCH_WAIT_MS,
+            "fetch.max.wait.ms": FETCH_WAIT_MS if prompt else GATHERING_MS,
+            "fetch.min.bytes": 1 if prompt else GATHERED_BYTES,
             "fetch.max.bytes": 8 * FETCH_BYTES,
             "max.partition.fetch.bytes": FETCH_BYTES,
             "max.poll.records": 10_000,

@@ -50,6 +50,8 @@ class KafkaPythonWriter:
     def send_offsets(self, topic: str, offsets: Mapping[int, Offset], generation: GroupGeneration) -> None:
         self._access = self._access._replace(group=generation.metadata.group_id)
         with self._writing():
+            if self._await_offsets:  # or the answer to the earlier ones would be taken for these too
+                self._await_offsets(self._timeout)
             self._await_offsets = self._producer.start_offsets(
                 offsets_of(topic, offsets), generation.metadata
             )

@@ -75,9 +75,10 @@ class WriterProcess:
     def _call(self, method: str, *arguments: object) -> None:
         try:
             pickle.dump((method, arguments), self._process.stdin)
+            if method != "begin":  # so that the other process works while this one does
+                self._process.stdin.flush()
             if method not in _ANSWERED:
                 return
-            self._process.stdin.flush()
             failure, lines = pickle.load(self._process.stdout)
         except (BrokenPipeError, EOFError, pickle.UnpicklingError):
             raise Interrupted(f"the writer's process ended with status {self._process.wait()}") from None

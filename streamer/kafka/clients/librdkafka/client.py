@@ -20,6 +20,8 @@ from streamer.events.raw import Headers, RawRecords
 from streamer.kafka.clients.connection import (
     FETCH_BYTES,
     FETCH_WAIT_MS,
+    GATHERED_BYTES,
+    GATHERING_MS,
     GROUP_OPTIONS,
     MAX_RECORD_BYTES,
     WRITER_OPTIONS,
@@ -46,8 +48,8 @@ class RdKafkaClient:
     def admin(self) -> RdKafkaAdmin:
         return RdKafkaAdmin(self._connection)
 
-    def reader(self) -> RdKafkaReader:
-        return RdKafkaReader(self._connection)
+    def reader(self, prompt: bool = True) -> RdKafkaReader:
+        return RdKafkaReader(self._connection, prompt)
 
     def member(self, group: str, topic: str) -> RdKafkaMember:
         return RdKafkaMember(self._connection, group, topic)
@@ -58,7 +60,7 @@ class RdKafkaClient:
 
 
 class RdKafkaReader:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, prompt: bool) -> None:
         options = {
             "group.id": connection.group,
             "enable.auto.commit": False,
@@ -66,7 +68,8 @@ class RdKafkaReader:
             "enable.partition.eof": True,  # the only news of an end that lies past the last record
             "isolation.level": "read_committed",
             "auto.offset.reset": "error",
-            "fetch.wait.max.ms": FETCH_WAIT_MS,
+            "fetch.wait.max.ms": FETCH_WAIT_MS if prompt else GATHERING_MS,
+            "fetch.min.bytes": 1 if prompt else GATHERED_BYTES,
             "fetch.queue.backoff.ms": 10,
             "max.partition.fetch.bytes": FETCH_BYTES,
             "queued.min.messages": _POLL_RECORDS,
