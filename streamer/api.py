@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import threading
 import time
@@ -26,6 +25,7 @@ from streamer.events.batch import NO_TIME, Events
 from streamer.events.decode import Decoder
 from streamer.events.log import read_events
 from streamer.events.reasons import shown
+from streamer.events.records.payloads import without_collections
 from streamer.events.values import as_text
 from streamer.forecast.folder import stored_settings
 from streamer.forecast.protocol import Model
@@ -203,13 +203,11 @@ class Engine:
 
 
 def _records(turns: Iterable[Turn]) -> list[Record]:
-    lines, collecting = b"".join(turn.lines() for turn in turns), gc.isenabled()
-    gc.disable()  # records hold no cycles, and the collector would walk them all again and again
-    try:
-        return _RECORDS.decode_lines(lines)
-    finally:
-        if collecting:
-            gc.enable()
+    return [
+        record
+        for turn in turns
+        for record in without_collections(_RECORDS.decode_lines, turn.output().lines())
+    ]
 
 
 def _case_id(value: Any) -> str:

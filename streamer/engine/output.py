@@ -56,6 +56,11 @@ def opened(path: Path, stop: threading.Event | None = None) -> Iterator[BinaryIO
         raise StreamerError(f"cannot write {path}: {error.strerror or error}.") from None
 
 
+def is_partial_file(file: BinaryIO) -> bool:
+    """Whether `opened` made this file, so that another process can open it by its name."""
+    return str(getattr(file, "name", "")).endswith(".partial")
+
+
 def _for_spreadsheets(frame: pl.DataFrame) -> pl.DataFrame:
     """A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first."""
     names = pl.Series(frame.columns).str.replace(_FORMULA, "'$1")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import cache
 from itertools import pairwise, repeat, starmap
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -33,6 +34,21 @@ class Records(NamedTuple):
     partitions: list[int]  # that hold their cases
 
 
+class StepOutput(NamedTuple):
+    """All that is needed to write a step's records as JSON Lines, here or in another process."""
+
+    forecasts: Forecasts
+    alerts: list[dict[str, Any]]
+    places: list[int]  # how many forecasts go out before each alert
+
+    def lines(self) -> bytes:
+        return encode_lines(_weave(_objects(self.forecasts), self.alerts, self.places))
+
+    def append_to(self, path: Path) -> None:
+        with path.open("ab") as file:
+            file.write(self.lines())
+
+
 def encode_records(step: Step, origin: Origin | None = None) -> Records:
     """`origin` is for a batch whose rows were first read elsewhere."""
     forecasts, alerts, places = step.forecasts, step.alerts, step.alert_places
@@ -42,11 +58,6 @@ def encode_records(step: Step, origin: Origin | None = None) -> Records:
         list(map(msgspec.json.encode, _weave(_objects(forecasts, origin), alerts, places))),
         _weave(forecasts.partition.tolist(), step.alert_partitions, places),
     )
-
-
-def encode_step(step: Step) -> bytes:
-    """The same records as JSON Lines."""
-    return encode_lines(_weave(_objects(step.forecasts), step.alerts, step.alert_places))
 
 
 def encode_forecasts(forecasts: Forecasts) -> bytes:

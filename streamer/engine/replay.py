@@ -5,17 +5,22 @@ from __future__ import annotations
 import threading
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from pathlib import Path
 from typing import BinaryIO
 
 from streamer.engine.frames import forecast_frame
-from streamer.engine.output import TABLES, write_frames
-from streamer.engine.records import encode_lines
+from streamer.engine.output import TABLES, is_partial_file, write_frames
+from streamer.engine.records import StepOutput, encode_lines
 from streamer.engine.running import Turn
 from streamer.engine.step import Forecasts
+from streamer.processes import worker_process
 from streamer.progress import progress
 
 MOST_AHEAD = 100_000  # events; the monitor's tests come in bursts, which the engine need not wait for
 ROWS_A_FRAME = 50_000
+WORTH_A_PROCESS = 100_000  # events; the engine then runs for longer than a process takes to start
+MOST_UNWRITTEN = 256  # batches
 
 
 def write_turns(
@@ -39,9 +44,25 @@ def write_turns(
     if suffix in TABLES:
         groups = _grouped(turn.step.forecasts for turn in counted())
         write_frames((forecast_frame(group[0].shape, group) for group in groups), file, suffix)
+    elif total >= WORTH_A_PROCESS and is_partial_file(file):
+        _write_apart((turn.output(with_alerts=not alerts) for turn in counted()), Path(file.name))
     else:
-        file.writelines(turn.lines(with_alerts=not alerts) for turn in counted())
+        file.writelines(turn.output(with_alerts=not alerts).lines() for turn in counted())
     return +counts
+
+
+def _write_apart(outputs: Iterable[StepOutput], path: Path) -> None:
+    """JSON takes a quarter as long as the engine, so another process writes it meanwhile."""
+    process, writing = worker_process(), deque[Future[None]]()
+    try:
+        for output in outputs:
+            writing.append(process.submit(output.append_to, path))
+            while writing and (writing[0].done() or len(writing) > MOST_UNWRITTEN):
+                writing.popleft().result()
+        for each in writing:
+            each.result()
+    finally:
+        process.shutdown(cancel_futures=True)
 
 
 def _monitored(turns: Iterable[Turn], total: int, stop: threading.Event) -> Iterator[Turn]:

@@ -14,7 +14,7 @@ from streamer.engine.cases import CaseQuery
 from streamer.engine.clock import Progress
 from streamer.engine.core import EngineCore
 from streamer.engine.options import EngineOptions
-from streamer.engine.records import encode_forecasts, encode_lines, encode_step
+from streamer.engine.records import StepOutput
 from streamer.engine.step import Step
 from streamer.errors import StreamerError
 from streamer.events.batch import SECOND, Events, Kind
@@ -41,11 +41,12 @@ class Turn:
     def process_alerts(self) -> list[dict[str, Any]]:
         return self.monitored.result() if self.monitored else []
 
-    def lines(self, with_alerts: bool = True) -> bytes:
-        """The records, as JSON Lines."""
+    def output(self, with_alerts: bool = True) -> StepOutput:
+        step = self.step
         if not with_alerts:
-            return encode_forecasts(self.step.forecasts)
-        return encode_step(self.step) + encode_lines(self.process_alerts)
+            return StepOutput(step.forecasts, [], [])
+        last = [len(step.forecasts)] * len(self.process_alerts)
+        return StepOutput(step.forecasts, step.alerts + self.process_alerts, step.alert_places + last)
 
 
 def load_models(models: Iterable[Model | str | Path]) -> list[Model]:
@@ -102,7 +103,7 @@ def warm_up(models: list[Model], options: EngineOptions) -> None:
         carried=values.repeat(carried, axis=1).astype(str).astype(object),
     )
     for turn in run_through(core, events[:-2]):
-        turn.lines()
+        turn.output().lines()
     core.snapshot()
     # Events with ids are stored in another way, which has loops of its own.
     state = {key: value for _, key, value in core.changes() if value}

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import multiprocessing
-import os
-import signal
 from concurrent.futures import Future, ProcessPoolExecutor
 from functools import cache
-from threading import Thread
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -16,6 +12,7 @@ from numpy.typing import NDArray
 from streamer.events.batch import Events
 from streamer.monitor.options import MonitorOptions
 from streamer.monitor.sample import Sample
+from streamer.processes import worker_process
 
 if TYPE_CHECKING:
     from streamer.monitor.monitor import Monitor, MonitorStatus
@@ -35,8 +32,7 @@ class MonitorRunner:
         self._monitor = None if background else _new_monitor(options)
         self._process: ProcessPoolExecutor | None = None
         if background:
-            context = multiprocessing.get_context("spawn")
-            self._process = ProcessPoolExecutor(1, context, _start_child, (_NICENESS * low_priority,))
+            self._process = worker_process(_NICENESS * low_priority)
             self.status()
 
     def observe(
@@ -90,17 +86,3 @@ _monitor_of_child = cache(_new_monitor)
 
 def _call_in_child(options: MonitorOptions, method: str, *arguments: object) -> object:
     return getattr(_monitor_of_child(options), method)(*arguments)
-
-
-def _start_child(niceness: int) -> None:
-    """Signals are the parent's to act on, and this process ends with it."""
-
-    def end_with_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    os.nice(niceness)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-    Thread(target=end_with_parent, daemon=True).start()

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streamer
-from streamer.engine.records import encode_forecasts, encode_records, encode_step
+from streamer.engine.records import StepOutput, encode_forecasts, encode_records
 from streamer.events.batch import Events
 from streamer.events.schemas import parse_output
 from streamer.heads import pipeline
@@ -53,7 +53,8 @@ def test_lines_and_records_agree_and_fit_the_schema():
     events = random_events(0, 400, 30, partitions=3)
     parsed = replica.process(events, int(events.time.max()))
     records = encode_records(replica.step)
-    assert records.values == encode_step(replica.step).splitlines()
+    step = replica.step
+    assert records.values == StepOutput(step.forecasts, step.alerts, step.alert_places).lines().splitlines()
     assert records.types == [parse_output(value).type for value in records.values]
     assert records.keys == [record["case_id"] for record in parsed]
     assert records.partitions == [int(key.split()[1]) % 3 for key in records.keys]

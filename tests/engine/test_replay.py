@@ -62,6 +62,19 @@ def test_the_default_model_gives_one_valid_forecast_per_row_and_the_same_file_tw
     }
 
 
+@pytest.mark.parametrize("alerts_apart", [False, True])
+def test_a_large_log_is_written_by_another_process_to_the_same_bytes(
+    replay, tmp_path, monkeypatch, alerts_apart
+):
+    flags = ["--deadline", "1d", *(["--alerts-out", str(tmp_path / "alerts.jsonl")] * alerts_apart)]
+    assert replay(tmp_path / "here.jsonl", *flags) == 0
+    monkeypatch.setattr("streamer.engine.replay.WORTH_A_PROCESS", 1)
+    monkeypatch.setattr("streamer.engine.records.StepOutput.lines", None)  # in this process only
+    assert replay(tmp_path / "apart.jsonl", *flags) == 0
+    written = (tmp_path / "apart.jsonl").read_bytes()
+    assert written == (tmp_path / "here.jsonl").read_bytes() and (b'"alert"' in written) != alerts_apart
+
+
 def test_the_python_api_gives_what_replay_writes(replay, log, capfd):
     write_log(order_to_cash(2000, days=100, planted=Planted(day=50)), log)
     assert replay("-", "--remaining", "--top-k", "2") == 0

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from streamer.engine.core import EngineCore
 from streamer.engine.options import EngineOptions
-from streamer.engine.records import encode_step
+from streamer.engine.records import StepOutput
 from streamer.events.batch import NO_TIME, SECOND, Events, Kind
 from streamer.events.fields import Fields
 from streamer.forecast.protocol import LEVELS, CacheUse, Prediction
@@ -146,7 +146,8 @@ class Replica:
         self.step = self.core.step(events, watermark, history)
         self.write(self.core.changes())
         self.core.learn(self.step)
-        return [json.loads(line) for line in encode_step(self.step).split(b"\n")[:-1]]
+        output = StepOutput(self.step.forecasts, self.step.alerts, self.step.alert_places)
+        return [json.loads(line) for line in output.lines().split(b"\n")[:-1]]
 
     def send(self, *rows, **columns):
         """Event time follows the last row."""

@@ -49,9 +49,7 @@ class Memory:
         self._series = np.zeros((MOST_ACTIVITIES, BANDS), trials.SERIES)
         self._note_renewals()
         self._size = 0
-        self._rows: dict[
-            int, tuple[Integers, int]
-        ] = {}  # by activity, up to which row
+        self._rows: dict[int, tuple[Integers, int]] = {}  # by activity, up to which row
         if len(events):
             self._events[: len(events)] = events
             self._advance(len(events))
