@@ -85,13 +85,18 @@ class _PagedAttention:
     def extend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         self.store(layer, key, value)
         every = np.arange(len(query))
-        return torch.from_numpy(cpu.attend(*self._reading(layer), every, query.numpy()[:, None])[:, 0])
+        return torch.from_numpy(
+            cpu.attend(*self._reading(layer), every, query.contiguous().numpy()[:, None])[:, 0]
+        )
 
     def store(self, layer: int, key: Tensor, value: Tensor) -> None:
-        cpu.write(self.pool[layer], self.placement.slots, self.placement.new, key.numpy(), value.numpy())
+        rows = torch.cat([key, value], 1).flatten(1).numpy()
+        cpu.write(self.pool[layer], self.placement.slots, self.placement.new, rows)
 
     def probe(self, layer: int, query: Tensor) -> Tensor:
-        return torch.from_numpy(cpu.attend(*self._reading(layer), self.placement.asked, query.numpy()))
+        return torch.from_numpy(
+            cpu.attend(*self._reading(layer), self.placement.asked, query.contiguous().numpy())
+        )
 
     def previous(self, notes: Tensor) -> Tensor:
         return torch.from_numpy(cpu.swap_notes(self.notes, *self.placement[1:], notes.numpy()))

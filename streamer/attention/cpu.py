@@ -5,49 +5,53 @@ from typing import Any
 import numpy as np
 
 from streamer.attention import simd
-from streamer.attention.simd import LANES, load, spread, store
+from streamer.attention.simd import LANES, load, spread, spread_item, store
 from streamer.compiled import compiled
 
 KERNEL = "paged-cpu"
 
 
 @compiled
-def write(pool: Any, slots: Any, new: Any, key: Any, value: Any) -> None:
-    """Put the new events' keys and values, [events, heads, width], into one layer's pool."""
+def write(pool: Any, slots: Any, new: Any, rows: Any) -> None:
+    """Put the new events into one layer's pool. Each row holds an event's keys, and then its values."""
+    width = rows.shape[1] // 2
     for row, event in enumerate(new):
-        for head in range(key.shape[1]):
-            for i in range(key.shape[2]):
-                pool[0, slots[event], head, i] = key[row, head, i]
-                pool[1, slots[event], head, i] = value[row, head, i]
+        for at in range(0, width, LANES):
+            store(pool, slots[event] * width + at, load(rows, 2 * row * width + at))
+            store(pool, (pool.shape[1] + slots[event]) * width + at, load(rows, (2 * row + 1) * width + at))
 
 
 @compiled
 def attend(pool: Any, slots: Any, new: Any, first: Any, sink: bool, rows: Any, query: Any) -> Any:
     """Attend from these rows of the new events. The query and the result are [rows, probes, heads, width]."""
     _, probes, heads, width = query.shape
-    out, own = np.empty(query.shape, np.float32), np.empty(width, np.float32)
-    weights, scale = np.empty(len(slots) + 2 * LANES, np.float32), np.float32(1 / np.sqrt(width))
-    values = pool.shape[1] * heads * width
+    out, scale = np.empty(query.shape, np.float32), spread(1 / np.sqrt(width))
+    longest = 0
+    for row in rows:
+        longest = max(longest, new[row] - first[row] + 1)
+    weights, shares = np.empty((heads, longest + 2 * LANES), np.float32), np.empty(heads, np.float32)
+    values, stride = pool.shape[1] * heads * width, weights.shape[1]
     for place, row in enumerate(rows):
         start, seen = first[row], new[row] - first[row] + 1
         for probe in range(probes):
+            asking = (place * probes + probe) * heads * width
+            for j in range(seen):
+                key = slots[start + j] * heads * width
+                for head in range(heads):
+                    products = spread(0)
+                    for at in range(head * width, (head + 1) * width, LANES):
+                        products = products + load(query, asking + at) * load(pool, key + at)
+                        simd.prefetch(pool, values + key + at)
+                    weights[head, j] = simd.total(products * scale)
             for head in range(heads):
-                for i in range(width):
-                    own[i] = query[place, probe, head, i] * scale
+                top, total, _ = simd.exponentiate(weights, head * stride, seen, 0.0 if sink else -np.inf)
+                shares[head] = 1 / (total + np.exp(-top) if sink else total)
+            for at in range(0, heads * width, LANES):
+                mixed, head = spread(0), at // width
                 for j in range(seen):
-                    key = (slots[start + j] * heads + head) * width
-                    products = load(own, 0) * load(pool, key)
-                    for part in range(LANES, width, LANES):
-                        products = products + load(own, part) * load(pool, key + part)
-                    weights[j] = simd.total(products)
-                top, total, _ = simd.exponentiate(weights, 0, seen, 0.0 if sink else -np.inf)
-                share = spread(1 / (total + np.exp(-top) if sink else total))
-                for part in range(0, width, LANES):
-                    mixed = spread(0)
-                    for j in range(seen):
-                        value = values + (slots[start + j] * heads + head) * width + part
-                        mixed = mixed + spread(weights[j]) * load(pool, value)
-                    store(out, ((place * probes + probe) * heads + head) * width + part, mixed * share)
+                    value = load(pool, values + slots[start + j] * heads * width + at)
+                    mixed = mixed + spread_item(weights, head * stride + j) * value
+                store(out, asking + at, mixed * spread(shares[head]))
     return out
 
 

@@ -40,6 +40,14 @@ class Keys(NamedTuple):
     bin: NDArray[np.int32]
 
 
+class Weights(NamedTuple):
+    """One row per query, with each head's weights after the last head's."""
+
+    penalties: NDArray[np.float32]
+    vectors: NDArray[np.float32]
+    distances: int  # penalties a head, of which those for distances that are not measured go unread
+
+
 @inlined
 def _measure(
     points: Points, query: int, keys: Keys, key: int, periods: Any, out: Any, at: int, step: int
@@ -75,66 +83,78 @@ def distances(points: Points, keys: Keys, periods: Any, starts: Any, count: int)
 
 
 @inlined
-def _weighed(sums: Any, weights: Any, at: int, values: Any) -> Any:
+def _weighed(sums: Any, weights: Any, at: int, step: int, values: Any) -> Any:
     """Add one row of values to four heads' sums. Spelt out, so that the sums stay in registers."""
     return (
         sums[0] + spread_item(weights, at) * values,
-        sums[1] + spread_item(weights, at + 1) * values,
-        sums[2] + spread_item(weights, at + 2) * values,
-        sums[3] + spread_item(weights, at + 3) * values,
+        sums[1] + spread_item(weights, at + step) * values,
+        sums[2] + spread_item(weights, at + 2 * step) * values,
+        sums[3] + spread_item(weights, at + 3 * step) * values,
     )
 
 
 @inlined
-def _score(weights: Any, row: int, head: int, blocks: Any) -> Any:
+def _score(weights: Weights, row: int, head: int, blocks: Any) -> Any:
     """Four heads' scores of two blocks of keys, so that each weight is loaded once for both."""
-    apart, measured, vectors, left, right = blocks
+    (penalties, own, step), (apart, measured, vectors, left, right) = weights, blocks
     lefts = rights = spread(0), spread(0), spread(0), spread(0)
-    at = row * weights.shape[1] * (HEADS + 1) + head
+    at = row * penalties.shape[1] + head * step
     for axis in range(measured):
-        lefts = _weighed(lefts, weights, at + axis * (HEADS + 1), load(apart, 2 * axis * LANES))
-        rights = _weighed(rights, weights, at + axis * (HEADS + 1), load(apart, (2 * axis + 1) * LANES))
-    at += (weights.shape[1] - len(vectors)) * (HEADS + 1)
+        lefts = _weighed(lefts, penalties, at + axis, step, load(apart, 2 * axis * LANES))
+        rights = _weighed(rights, penalties, at + axis, step, load(apart, (2 * axis + 1) * LANES))
+    at, step = row * own.shape[1] + head * len(vectors), len(vectors)
     for axis in range(len(vectors)):
-        first = axis * vectors.shape[1]
-        lefts = _weighed(lefts, weights, at + axis * (HEADS + 1), load(vectors, first + left))
-        rights = _weighed(rights, weights, at + axis * (HEADS + 1), load(vectors, first + right))
+        lefts = _weighed(lefts, own, at + axis, step, load(vectors, axis * vectors.shape[1] + left))
+        rights = _weighed(rights, own, at + axis, step, load(vectors, axis * vectors.shape[1] + right))
     return lefts, rights
 
 
-@inlined
-def _by_class(classes: Any, order: Any, ends: Any) -> None:
-    """Put the keys in order of class, and note where each class ends."""
-    for key in range(len(classes)):
-        ends[classes[key] + 1] += 1
-    for each in range(len(ends) - 1):
-        ends[each + 1] += ends[each]
-    for key in range(len(classes)):
-        order[ends[classes[key]]] = key
-        ends[classes[key]] += 1
+@compiled
+def _classes(of_key: Any, classes: int) -> Any:
+    """The keys in order of class, where each class begins, and those that have any with the largest last."""
+    order, starts = np.empty(len(of_key), np.uint32), np.zeros(classes + 2, np.uint32)
+    for key in range(len(of_key)):
+        starts[np.uint32(of_key[key] + 2)] += 1
+    present, count, largest = np.empty(classes, np.uint32), 0, 0
+    for each in range(classes):
+        if starts[each + 2]:
+            present[count] = each
+            largest = count if starts[each + 2] > starts[present[largest] + 2] else largest
+            count += 1
+    present[largest], present[count - 1] = present[count - 1], present[largest]
+    for each in range(1, classes + 1):
+        starts[each + 1] += starts[each]
+    for key in range(len(of_key)):
+        order[starts[np.uint32(of_key[key] + 1)]] = key
+        starts[np.uint32(of_key[key] + 1)] += 1
+    return order, starts, present, count
 
 
 @inlined
-def _collect(shares: Any, first: int, order: Any, ends: Any, scales: Any, out: Any, query: int) -> None:
-    """Sum four heads' shares by class."""
-    start = np.uint32(0)
-    for each in range(len(ends) - 1):
-        if ends[each] > start:
-            a = b = c = d = np.float32(0)
-            for place in range(start, ends[each]):
-                key = order[np.uint32(place)]
-                a, b = a + shares[first, key], b + shares[first + 1, key]
-                c, d = c + shares[first + 2, key], d + shares[first + 3, key]
-            out[query, 0, each], out[query, 1, each] = a * scales[first], b * scales[first + 1]
-            out[query, 2, each], out[query, 3, each] = c * scales[first + 2], d * scales[first + 3]
-            start = ends[each]
+def _collect(shares: Any, first: int, classes: Any, scales: Any, out: Any, query: int) -> None:
+    """Sum four heads' shares by class. The largest class has what the others leave."""
+    order, starts, present, count = classes
+    one, zero = np.float32(1), np.float32(0)
+    rest = one, one, one, one
+    for i in range(count - 1):
+        each, a, b, c, d = present[i], zero, zero, zero, zero
+        for place in range(starts[each], starts[each + 1]):
+            key = order[np.uint32(place)]
+            a, b = a + shares[first, key], b + shares[first + 1, key]
+            c, d = c + shares[first + 2, key], d + shares[first + 3, key]
+        sums = a * scales[first], b * scales[first + 1], c * scales[first + 2], d * scales[first + 3]
+        rest = rest[0] - sums[0], rest[1] - sums[1], rest[2] - sums[2], rest[3] - sums[3]
+        for head in range(4):
+            out[query, head, each] = sums[head]
+    for head in range(min(4, HEADS - first)):
+        out[query, head, present[count - 1]] = max(rest[head], zero)
 
 
 @compiled
 def match(
     queries: Any,
     points: Points,
-    weights: Any,
+    weights: Weights,
     keys: Keys,
     start: int,
     size: int,
@@ -145,18 +165,16 @@ def match(
 ) -> None:
     """Attend from these rows of `points` to `size` keys from `start` on.
 
-    `weights` are [queries, distances + vector, HEADS + 1], where the last head is padding. The results are
-    written into the first four views of `labels` and `bins` [queries, views, classes], which hold zeros, and
-    into `evidence` [queries, 2, HEADS]: the log of the total weight, and of the effective number of keys.
+    The results are written into the first four views of `labels` and `bins` [queries, views, classes], which
+    hold zeros, and into `evidence` [queries, 2, LANES]: for each head the log of the total weight, and of the
+    effective number of keys.
     """
     width = (size // LANES + 2) * LANES
     scores, scales = simd.empty_rows(HEADS + 1, width), np.zeros(HEADS + 1, np.float32)
     scores[HEADS] = 0
-    apart, order = simd.empty_rows(weights.shape[1], 2 * LANES), np.empty((2, size), np.uint32)
-    label_ends, bin_ends = np.zeros(labels.shape[2] + 1, np.uint32), np.zeros(bins.shape[2] + 1, np.uint32)
-    by_label, by_bin = order[0], order[1]
-    _by_class(keys.label[start : start + size], by_label, label_ends)
-    _by_class(keys.bin[start : start + size], by_bin, bin_ends)
+    apart, tallies = simd.empty_rows(weights.distances, 2 * LANES), np.ones((3, LANES), np.float32)
+    by_label = _classes(keys.label[start : start + size], labels.shape[2])
+    by_bin = _classes(keys.bin[start : start + size], bins.shape[2])
     for row, query in enumerate(queries):
         for left in range(0, size, 2 * LANES):
             right = left + LANES * (left + LANES < size)  # an odd block at the end is scored twice
@@ -167,14 +185,20 @@ def match(
             for head in range(LABEL_HEADS):
                 store(scores, head * width + left, lefts[head])
                 store(scores, head * width + right, rights[head])
-            lefts, rights = _score(weights, row, LABEL_HEADS, blocks)  # the unused sums are compiled away
+            lefts, rights = _score(weights, row, LABEL_HEADS, blocks)  # the fourth head is compiled away
             for head in range(BIN_HEADS):
                 store(scores, (LABEL_HEADS + head) * width + left, lefts[head])
                 store(scores, (LABEL_HEADS + head) * width + right, rights[head])
         for head in range(HEADS):
             top, total, squares = simd.exponentiate(scores, head * width, size, -np.inf)
-            scales[head] = 1 / total
-            evidence[row, 0, head] = top + np.log(total)
-            evidence[row, 1, head] = np.log(total * total / squares)
-        _collect(scores, 0, by_label, label_ends, scales, labels, row)
-        _collect(scores, LABEL_HEADS, by_bin, bin_ends, scales, bins, row)
+            scales[head], tallies[0, head], tallies[1, head], tallies[2, head] = (
+                1 / total,
+                top,
+                total,
+                squares,
+            )
+        totals = load(tallies, LANES)
+        store(evidence, 2 * row * LANES, load(tallies, 0) + simd.log(totals))
+        store(evidence, (2 * row + 1) * LANES, simd.log(totals * totals / load(tallies, 2 * LANES)))
+        _collect(scores, 0, by_label, scales, labels, row)
+        _collect(scores, LABEL_HEADS, by_bin, scales, bins, row)

@@ -59,7 +59,7 @@ class PageTable:
     simply matches less. A hit is a run whose earlier events all matched.
 
     Most cases never return, and touching new memory costs more than encoding the few that do again. So it
-    begins with part of the pool, and doubles that whenever it has had to encode a quarter of it again.
+    begins with part of the pool, and doubles that whenever it has had to encode half of it again.
     """
 
     def __init__(self, pages: int) -> None:
@@ -96,7 +96,7 @@ class PageTable:
         self.misses += misses
         placement = Placement(runs.offsets, *placed)
         self._encoded_again += len(placement.new) - len(placement.asked)
-        if self._encoded_again > self._in_service * PAGE // 4:
+        if self._encoded_again > self._in_service * PAGE // 2:
             self._in_service, self._encoded_again = min(2 * self._in_service, self.pages), 0
         return placement
 

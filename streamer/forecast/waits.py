@@ -48,22 +48,23 @@ def summarise(histogram: Any, shapes: Any, shape_of_row: Any, levels: Any) -> tu
     """
     quantiles, mean = np.zeros((len(histogram), len(levels))), np.zeros(len(histogram))
     for row in range(len(histogram)):
-        shape, total = shapes[shape_of_row[row]], 0.0
-        for b in range(BINS):
-            total += histogram[row, b]
-        level, below = 0, 0.0
+        shape, total = shape_of_row[row], 0.0
+        for b in range(0, BINS, 4):
+            total += (histogram[row, b] + histogram[row, b + 1]) + (
+                histogram[row, b + 2] + histogram[row, b + 3]
+            )
+        level, below, summed, each = 0, 0.0, 0.0, 1 / total
         for b in range(BINS if total > 0 else 0):
-            mass = histogram[row, b] / total
-            mean[row] += mass * shape[b, _SHAPE_POINTS // 2]
+            mass = histogram[row, b] * each
+            summed += mass * shapes[shape, b, _SHAPE_POINTS // 2]
             while level < len(levels) and levels[level] < below + mass:
                 place = (levels[level] - below) / mass * (_SHAPE_POINTS - 1)
                 point = min(int(place), _SHAPE_POINTS - 2)
-                quantiles[row, level] = shape[b, point] + (place - point) * (
-                    shape[b, point + 1] - shape[b, point]
-                )
+                low, high = shapes[shape, b, point], shapes[shape, b, point + 1]
+                quantiles[row, level] = low + (place - point) * (high - low)
                 level += 1
             below += mass
             if level == len(levels):
-                mean[row] /= below
+                mean[row] = summed / below
                 break
     return quantiles, mean

@@ -63,9 +63,10 @@ def test_fused_match_attention_equals_the_plain_kind(size, labels, seed):
     classes = (random.integers(0, count, room, np.int32) for count in (labels, 64))
     keys = match.Keys(floats(5, room), masks(2, room), floats(2, room), floats(4, room), *classes)
     points = match.Points(floats(queries, 5), masks(queries, 2), floats(queries, 2))
-    periods, weights = np.float32([3, 3, 1e12, 1e12, 4]), (floats(queries, 13, match.HEADS + 1) - 1.5) * 4
-    fused = [np.zeros((queries, *shape), np.float32) for shape in ((4, labels), (4, 64), (2, match.HEADS))]
-    match.match(np.arange(queries), points, weights, keys, start, size, periods, *fused)
+    periods, weights = np.float32([3, 3, 1e12, 1e12, 4]), (floats(queries, match.HEADS, 13) - 1.5) * 4
+    fused = [np.zeros((queries, *shape), np.float32) for shape in ((4, labels), (4, 64), (2, LANES))]
+    by_kind = match.Weights(*(part.reshape(queries, -1) for part in np.split(weights, [9], 2)), 9)
+    match.match(np.arange(queries), points, by_kind, keys, start, size, periods, *fused)
 
     gaps, bits, differences = (
         own[:, :, None] ^ theirs[:, held] if own.dtype == np.int64 else abs(own[:, :, None] - theirs[:, held])
@@ -76,8 +77,8 @@ def test_fused_match_attention_equals_the_plain_kind(size, labels, seed):
     apart = np.hstack([around.clip(max=1), members.clip(max=match.SET_CAP), differences.clip(max=1)])
     measured = match.distances(points, keys, periods, np.full(queries, start), -(-size // LANES) * LANES)
     np.testing.assert_allclose(measured[:, :, :size], apart)
-    scores = weights[:, :, :-1].mT @ np.hstack([apart, np.tile(keys.vectors[:, held], (queries, 1, 1))])
+    scores = weights @ np.hstack([apart, np.tile(keys.vectors[:, held], (queries, 1, 1))])
     one_tile = (torch.from_numpy(each[None]) for each in (scores, keys.label[held], keys.bin[held]))
     plain = attend(*one_tile, torch.tensor([size]), torch.arange(queries), labels)
     for got, expected in zip(fused, plain, strict=True):
-        np.testing.assert_allclose(got[:, : expected.shape[1]], expected, atol=2e-4)
+        np.testing.assert_allclose(got[:, : expected.shape[1], : expected.shape[2]], expected, atol=2e-4)

@@ -35,8 +35,8 @@ def place_among(ordered: Any, length: int, value: float) -> int:
     """How many of the first `length` values are below this one."""
     low = 0
     while length > 1:
-        half = length // 2
-        low += half * (ordered[low + half - 1] < value)
+        half = length >> 1
+        low += half * (ordered[np.uint64(low + half - 1)] < value)
         length -= half
     return low + (length > 0 and ordered[low] < value)
 
@@ -95,19 +95,31 @@ def bands_reached(cohorts: Any, now: float) -> Any:
 
 
 @compiled
-def kaplan_meier(cohorts: Any, reached: Any, memory: float) -> Any:
+def still_waiting(cohorts: Any) -> Any:
+    """[cohorts, BANDS]: the events that no transition of that band or a shorter one has followed."""
+    waiting = np.empty((cohorts.length, BANDS))
+    for cohort in range(cohorts.length):
+        left = cohorts.counts[cohort] - _count_before(cohorts, cohort)
+        for band in range(BANDS):
+            left -= cohorts.followed[cohort, band]
+            waiting[cohort, band] = max(left, 0.0)
+    return waiting
+
+
+@compiled
+def kaplan_meier(cohorts: Any, reached: Any, waiting: Any, memory: float) -> Any:
     """The chance of each band of wait, allowing for the events still waiting. The rest are never followed.
 
     An event counts half once a memory's worth of newer ones have come.
     """
-    events, at_risk = np.zeros(BANDS), np.zeros(BANDS)
+    events, at_risk, in_all = np.zeros(BANDS), np.zeros(BANDS), total(cohorts)
     for cohort in range(cohorts.length):
-        waiting = cohorts.counts[cohort] - _count_before(cohorts, cohort)
-        weight = 1 / (memory + total(cohorts) - cohorts.counts[cohort] + waiting / 2)
+        size, lived = cohorts.counts[cohort] - _count_before(cohorts, cohort), reached[cohort]
+        weight = 1 / (memory + in_all - cohorts.counts[cohort] + size / 2)
         for band in range(BANDS):
-            waiting -= cohorts.followed[cohort, band]
             events[band] += weight * cohorts.followed[cohort, band]
-            at_risk[band] += weight * max(waiting, 0.0) * min(max(reached[cohort] - band, 0.0), 1.0)
+        for band in range(BANDS):
+            at_risk[band] += weight * waiting[cohort, band] * min(max(lived - band, 0.0), 1.0)
     chances, surviving = np.zeros(BANDS), 1.0
     for band in range(BANDS):
         if events[band] > 0:
@@ -117,7 +129,7 @@ def kaplan_meier(cohorts: Any, reached: Any, memory: float) -> Any:
 
 
 @compiled
-def recent_waits(cohorts: Any, reached: Any, chances: Any) -> tuple[Any, Any]:
+def recent_waits(cohorts: Any, reached: Any, waiting: Any, chances: Any) -> tuple[Any, Any]:
     """The recent events by band of wait: those that have been followed, and those expected to be.
 
     An event that still waits is shared out over the longer waits by their long-run `chances`, as in Efron's
@@ -128,15 +140,14 @@ def recent_waits(cohorts: Any, reached: Any, chances: Any) -> tuple[Any, Any]:
     for band in range(BANDS):
         beyond[band + 1] = max(beyond[band] - chances[band], 0.0)
     for cohort in range(cohorts.length):
-        waiting = cohorts.counts[cohort] - _count_before(cohorts, cohort)
+        size = cohorts.counts[cohort] - _count_before(cohorts, cohort)
         newer = RECENT_EVENTS + total(cohorts) - cohorts.counts[cohort]
-        weight = 1 / (newer * (newer + waiting))
+        weight = 1 / (newer * (newer + size))
         for band in range(BANDS):
-            waiting -= cohorts.followed[cohort, band]
             followed[band] += weight * cohorts.followed[cohort, band]
         band = min(int(reached[cohort]), BANDS - 1)
         in_band = chances[band] * (band + 1 - reached[cohort])
-        each = weight * max(waiting, 0.0) / (in_band + beyond[band + 1] + 1e-3)
+        each = weight * waiting[cohort, BANDS - 1] / (in_band + beyond[band + 1] + 1e-3)
         expected[band] += each * in_band
         handed_on[band + 1] += each
     for band in range(1, BANDS):

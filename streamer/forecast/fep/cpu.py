@@ -7,17 +7,15 @@ import numpy as np
 from streamer.attention import simd
 from streamer.attention.cpu import attend, write
 from streamer.attention.dense import add, add_row, dense, layer_norm, relu, silu, softmax
-from streamer.attention.match import HEADS, NO_EVIDENCE, Keys, Points, match
+from streamer.attention.match import HEADS, NO_EVIDENCE, Keys, Points, Weights, match
 from streamer.attention.simd import LANES, load, spread, store
 from streamer.compiled import compiled, inlined
 from streamer.forecast.fep.banks import DISTANCES, KEY_WIDTH, STATISTICS
 from streamer.forecast.fep.config import BLURS, NEXT_SOURCES, NEXT_VIEWS, WAIT_SOURCES, WAIT_VIEWS
 from streamer.forecast.fep.features import PERIODS
 from streamer.forecast.fep.queries import SHORTLIST, SITUATION
-from streamer.forecast.fep.recency import RECENCY
 from streamer.forecast.waits import BINS
 
-_VECTOR = KEY_WIDTH + RECENCY
 _EVENTS_AT_ONCE, _QUERIES_AT_ONCE = 64, 32  # so that their working memory stays in the nearest caches
 
 
@@ -73,8 +71,8 @@ def encode(
         hidden = dense(_inputs(net, identities, activity, events, values[start:]), net.embed)
         for layer in range(len(net.merge)):
             normed = layer_norm(hidden, net.norms[2 * layer])
-            stored = dense(normed, net.key_value[layer]).reshape(len(rows), 2, heads, head_width)
-            write(pool[layer], slots, events, stored[:, 0], stored[:, 1])
+            stored = dense(normed, net.key_value[layer])
+            write(pool[layer], slots, events, stored)
             if layer + 1 == len(net.merge):
                 kept = 0
                 for i, row in enumerate(rows):
@@ -98,8 +96,8 @@ def encode(
             for axis in range(KEY_WIDTH):
                 notes[slots[new[row]], axis] = keys[i, axis] * scale
             if done < len(asked) and asked[done] == row:
-                for axis in range(width):
-                    out[done, axis] = hidden[i, axis]
+                for at in range(0, width, LANES):
+                    store(out, done * out.shape[1] + at, load(hidden, i * width + at))
                 for axis in range(KEY_WIDTH):
                     out[done, width + axis] = notes[slots[max(new[row] - 1, first[row])], axis]
                 done += 1
@@ -121,10 +119,8 @@ def _inputs(net: EncoderLayers, identities: Any, activity: Any, events: Any, val
         for i in range(len(net.scales)):
             inputs[row, scaled + i] = values[row, i] * net.scales[i]
         for i in range(waves):
-            inputs[row, sines + i], inputs[row, sines + waves + i] = (
-                np.sin(phases[row, i]),
-                np.cos(phases[row, i]),
-            )
+            phase = phases[row, i]
+            inputs[row, sines + i], inputs[row, sines + waves + i] = np.sin(phase), np.cos(phase)
     return inputs
 
 
@@ -148,18 +144,17 @@ def decode(net: DecoderLayers, encoded: Any, queries: Any, points: Points, keys:
         for row, query in enumerate(chosen):
             for at in range(0, width, LANES):
                 store(hidden, row * width + at, load(encoded, query * encoded.shape[1] + at))
-        state, weights = _ask(net, hidden, queries.bank, chosen, survey, earned)
+        state, penalties, vectors = _ask(net, hidden, queries.bank, chosen, survey, earned)
         labels = np.zeros((len(chosen), NEXT_SOURCES + 1, activities), np.float32)
         bins = np.zeros((len(chosen), WAIT_SOURCES, BINS), np.float32)
-        evidence, low = np.zeros((len(chosen), 2, HEADS), np.float32), 0
+        evidence, low = np.zeros((len(chosen), 2, LANES), np.float32), 0
         while low < len(chosen):
             place = queries.bank[chosen[low]]
             bank, high = table[queries.activity[place]], min(ends[place] - start, len(chosen))
             if bank.size:
                 part = labels[low:high], bins[low:high], evidence[low:high]
-                match(
-                    chosen[low:high], points, weights[low:high], keys, bank.start, bank.size, PERIODS, *part
-                )
+                weights = Weights(penalties[low:high], vectors[low:high], DISTANCES)
+                match(chosen[low:high], points, weights, keys, bank.start, bank.size, PERIODS, *part)
             for row in range(low, low if bank.size else high):
                 for head in range(HEADS):
                     evidence[row, 0, head] = NO_EVIDENCE
@@ -204,7 +199,7 @@ def _weigh_banks(net: DecoderLayers, queries: Any) -> tuple[Any, Any]:
 @compiled
 def _ask(
     net: DecoderLayers, hidden: Any, bank: Any, chosen: Any, survey: Any, earned: Any
-) -> tuple[Any, Any]:
+) -> tuple[Any, Any, Any]:
     state = dense(hidden, net.intent)
     for row, query in enumerate(chosen):
         add_row(state, row, survey, bank[query])
@@ -214,35 +209,32 @@ def _ask(
         add_row(emphasis, row, earned, bank[query])
     for at in range(0, emphasis.size, LANES):
         store(emphasis, at, spread(-12) * simd.sigmoid(load(emphasis, at) - spread(2.5)))
-    weights = np.zeros((len(chosen), DISTANCES + _VECTOR, HEADS + 1), np.float32)
-    for row in range(len(chosen)):
-        for head in range(HEADS):
-            for i in range(DISTANCES):
-                weights[row, i, head] = emphasis[row, head * DISTANCES + i]
-            for i in range(_VECTOR):
-                weights[row, DISTANCES + i, head] = vectors[row, head * _VECTOR + i]
-    return state, weights
+    return state, emphasis, vectors
 
 
 @inlined
 def _add_sources(queries: Any, chosen: Any, labels: Any, bins: Any) -> None:
     """After what the heads found, the other opinions that each answer mixes."""
-    overall = queries.overall
+    overall, width = queries.overall, labels.shape[2]
     for row, query in enumerate(chosen):
-        bank, visited = queries.bank[query], np.float32(1)
-        for code in range(overall.shape[1]):
-            labels[row, NEXT_VIEWS - 1, code] = queries.linear_next[query, code]
-            labels[row, NEXT_VIEWS, code] = queries.successors[bank, 0, code]
-            labels[row, NEXT_VIEWS + 1, code] = queries.successors[bank, 1, code]
-            labels[row, NEXT_VIEWS + 2, code], labels[row, NEXT_VIEWS + 3, code] = (
-                overall[0, code],
-                overall[1, code],
-            )
-            labels[row, NEXT_VIEWS + 4, code] = queries.visits[query, 0, code] * (overall[0, code] > 0)
-            labels[row, NEXT_VIEWS + 5, code] = queries.successors[bank, 2, code]
-            visited += labels[row, NEXT_VIEWS + 4, code]
-        for code in range(overall.shape[1]):
-            labels[row, NEXT_VIEWS + 4, code] /= visited
+        bank = queries.bank[query]
+        first, visits = (row * labels.shape[1] + NEXT_VIEWS) * width, spread(0)
+        for at in range(0, width, LANES):
+            store(labels, first - width + at, load(queries.linear_next, query * width + at))
+            for source in range(2):
+                store(
+                    labels,
+                    first + source * width + at,
+                    load(queries.successors, (3 * bank + source) * width + at),
+                )
+                store(labels, first + (2 + source) * width + at, load(overall, source * width + at))
+            store(labels, first + 5 * width + at, load(queries.successors, (3 * bank + 2) * width + at))
+            has_followed = simd.smaller(load(overall, at) * spread(1e30), spread(1))
+            visited = load(queries.visits, 2 * query * width + at) * has_followed
+            store(labels, first + 4 * width + at, visited)
+            visits = visits + visited
+        for at in range(first + 4 * width, first + 5 * width, LANES):
+            store(labels, at, load(labels, at) / spread(simd.total(visits) + 1))
         for at in range(0, BINS, LANES):
             sources = (row * WAIT_SOURCES + WAIT_VIEWS) * BINS + at
             store(bins, sources - BINS, load(queries.linear_waits, query * BINS + at))
@@ -257,23 +249,30 @@ def _add_sources(queries: Any, chosen: Any, labels: Any, bins: Any) -> None:
 @compiled
 def _findings(state: Any, labels: Any, bins: Any, evidence: Any) -> Any:
     width = state.shape[1]
-    found = np.empty((len(state), width + 2 * HEADS + NEXT_VIEWS + WAIT_VIEWS), np.float32)
+    found, squares = np.empty((len(state), width + 3 * LANES), np.float32), np.ones(LANES, np.float32)
     for row in range(len(state)):
-        for i in range(width):
-            found[row, i] = state[row, i]
-        for head in range(HEADS):
-            found[row, width + head] = 2 - 4 / (1 + np.exp(evidence[row, 0, head] * np.float32(0.25)))
-            found[row, width + HEADS + head] = min(evidence[row, 1, head], 7) / 3
-        for view in range(NEXT_VIEWS + WAIT_VIEWS):
-            shares, source = (labels, view) if view < NEXT_VIEWS else (bins, view - NEXT_VIEWS)
-            squares, start = spread(0), (row * shares.shape[1] + source) * shares.shape[2]
-            for at in range(start, start + shares.shape[2], LANES):
-                squares = squares + load(shares, at) * load(shares, at)
-            purity = simd.total(squares)
-            found[row, width + 2 * HEADS + view] = (
-                purity if view < NEXT_VIEWS else np.log(purity + np.float32(1e-2)) / 2
-            )
+        first = row * found.shape[1]
+        for at in range(0, width, LANES):
+            store(found, first + at, load(state, row * width + at))
+        # Each vector overwrites the unused lanes of the one before.
+        total, effective = load(evidence, 2 * row * LANES), load(evidence, (2 * row + 1) * LANES)
+        store(found, first + width, spread(4) * simd.sigmoid(total * spread(0.25)) - spread(2))
+        store(found, first + width + HEADS, simd.smaller(effective, spread(7)) * spread(1 / 3))
+        for view in range(NEXT_VIEWS):
+            found[row, width + 2 * HEADS + view] = _purity(labels, row, view)
+        for view in range(WAIT_VIEWS):
+            squares[view] = _purity(bins, row, view)
+        logs = simd.log(load(squares, 0) + spread(1e-2))
+        store(found, first + width + 2 * HEADS + NEXT_VIEWS, logs * spread(0.5))
     return found
+
+
+@inlined
+def _purity(shares: Any, row: int, view: int) -> Any:
+    squares, start = spread(0), (row * shares.shape[1] + view) * shares.shape[2]
+    for at in range(start, start + shares.shape[2], LANES):
+        squares = squares + load(shares, at) * load(shares, at)
+    return simd.total(squares)
 
 
 @compiled

@@ -162,18 +162,21 @@ def _describe_order(activity: Any, start: int, event: int, out: Any, sets: Any) 
     """Fill in what the order of activities tells. Returns this activity's previous occurrence, or -1."""
     current = latest_other = activity[event]
     same, occurrences, streak, variety, others = -1, 0, 0, 0, 0
-    seen = twice = counts = suffix = other_suffix = 0
-    for back in range(event - start + 1):
-        code = activity[event - back]
+    seen = twice = lately = counts = suffix = other_suffix = 0
+    for earlier in range(start, event + 1):  # without branches, since a window can be long
+        code = activity[np.uint64(earlier)]
         bit = 1 << (code & 63)
         variety += seen & bit == 0
         twice |= seen & bit
         seen |= bit
         counts += ((code + 7) * (code + 11) * 2_654_435_761 >> 7) ** 2 >> 11 & 0xFFFFFF
-        if code == current:
-            occurrences += 1
-            streak += streak == back
-            same = event - back if occurrences == 2 else same
+        occurrences += code == current
+        same = earlier if code == current and earlier < event else same
+    for back in range(event - start + 1):
+        if back >= 10 and others == 2:
+            break
+        code = activity[event - back]
+        streak += code == current and streak == back
         if code != latest_other and others < 2:
             other_suffix, latest_other = _mix(other_suffix, code), code
             out[Feature.OTHER.value + others] = out[Feature.OTHER_2.value] = other_suffix
@@ -183,7 +186,8 @@ def _describe_order(activity: Any, start: int, event: int, out: Any, sets: Any) 
             for feature in range(Feature.PREVIOUS.value + min(back - 1, 3), Feature.PREVIOUS_5.value + 1):
                 out[feature] = suffix
         if back < 10:
-            sets[2 + (back >= 4)] = sets[3] = seen
+            lately |= 1 << (code & 63)
+            sets[2 + (back >= 4)] = sets[3] = lately
     sets[0], sets[1] = seen, twice
     out[Feature.OCCURRENCES.value], out[Feature.STREAK.value] = np.log(occurrences), np.log(streak)
     out[Feature.STEPS_SINCE_SAME.value] = np.log(event - same) if same >= 0 else 5

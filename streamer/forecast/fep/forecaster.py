@@ -84,9 +84,10 @@ class FepForecaster(PagedForecaster):
         elif count <= (most := self.cells_at_once // context.activities):
             chances, wait, mean_wait = self._answer(described, encoded, slice(None))
         else:
-            order = described.runs.activity[described.events].argsort(kind="stable")
+            order = described.runs.activity[described.events].astype(np.uint16).argsort(kind="stable")
             parts = [self._answer(described, encoded, order[at : at + most]) for at in range(0, count, most)]
-            back = order.argsort()
+            back = np.empty_like(order)
+            back[order] = np.arange(count)
             chances, wait, mean_wait = (np.concatenate(column)[back] for column in zip(*parts, strict=True))
         lesson = described.runs, described.events, encoded
         return Prediction(self._codes.to_shared(chances), wait, mean_wait, context.support, lesson)

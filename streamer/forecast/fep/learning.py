@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamer.attention.simd import prefetch
 from streamer.compiled import compiled, inlined
 from streamer.forecast.fep import linear
 from streamer.forecast.fep.attributes import FieldState, mix, sample_numbers
@@ -198,6 +199,8 @@ def _train(
             linear.count(model, activity, successor, bin)
             linear.write_priors(model, activity)
         count = find_cues(model.row_index, fields, activity, coordinates, sets, attributes, new, cues)
+        for cue in range(count):
+            prefetch(model.progress, cues[cue, 1] * model.progress.shape[1])
         linear.predict(model, activity, cues, count, chances)
         if new:
             linear.keep_record(model, activity, successor, bin, chances, bank.offered)

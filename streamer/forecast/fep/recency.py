@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from streamer.attention.simd import LANES, load, log, store
 from streamer.compiled import compiled, inlined
 from streamer.forecast.fep import cohorts as waiting
 from streamer.forecast.fep.cohorts import BANDS, RECENT_EVENTS, band_of
@@ -32,12 +33,17 @@ PERSISTENCE = 2 * len(_LAGS)
 def ranks(values: Any) -> Any:
     """From 0 for the smallest. For a bank's few hundred values, counting is quicker than sorting."""
     result, equals = np.empty(len(values), np.int64), np.zeros(len(values), np.int64)
-    for i in range(len(values)):
-        own, below = values[i], 0
+    last = len(values) - 1
+    for i in range(0, len(values), 4):  # so that each value is loaded once for four comparisons
+        own = values[i], values[min(i + 1, last)], values[min(i + 2, last)], values[min(i + 3, last)]
+        a = b = c = d = 0
         for j in range(len(values)):
-            below += values[j] < own
-        result[i] = below + equals[below]
-        equals[below] += 1
+            a, b = a + (values[j] < own[0]), b + (values[j] < own[1])
+            c, d = c + (values[j] < own[2]), d + (values[j] < own[3])
+        for k in range(min(4, len(values) - i)):
+            below = (a, b, c, d)[k]
+            result[i + k] = below + equals[below]
+            equals[below] += 1
     return result
 
 
@@ -55,10 +61,11 @@ def write_recency(
         orders[2, key] = now - each.started + arrived * 1e-7
     by_time, by_exposure, by_case = ranks(orders[0]), ranks(orders[1]), ranks(orders[2])
 
-    falling, log_falling = np.empty(size, np.float32), np.empty(size, np.float32)
+    falling, logs = np.empty(size, np.float32), np.ones((3, size + LANES), np.float32)
     for rank in range(size):
-        falling[rank] = 1 / (1 + rank / _SHORT_MEMORY)
-        log_falling[rank] = np.log(falling[rank])
+        falling[rank] = logs[0, rank] = 1 / (1 + rank / _SHORT_MEMORY)
+    log_falling = logs[0]
+    _take_logs(log_falling, size)
     # An old transition stands for those of its age that the bank has dropped.
     stands_for, held, squares = np.empty(size), np.zeros((3, BANDS)), 0.0
     for key in range(size):
@@ -68,12 +75,10 @@ def write_recency(
         held[RECENT, band_of(bins[key])] += stands_for[key]
         squares += (1 - exposed[key] / events) ** 2
 
-    reached = waiting.bands_reached(cohorts, now)
-    short, long = (
-        waiting.kaplan_meier(cohorts, reached, _SHORT_MEMORY),
-        waiting.kaplan_meier(cohorts, reached, _LONG_MEMORY),
-    )
-    followed, expected = waiting.recent_waits(cohorts, reached, long)
+    reached, left = waiting.bands_reached(cohorts, now), waiting.still_waiting(cohorts)
+    short = waiting.kaplan_meier(cohorts, reached, left, _SHORT_MEMORY)
+    long = waiting.kaplan_meier(cohorts, reached, left, _LONG_MEMORY)
+    followed, expected = waiting.recent_waits(cohorts, reached, left, long)
     short_factor, long_factor = _factors(short, held[SHORT_RUN]), _factors(long, held[LONG_RUN])
     recent = 1e-30
     for band in range(BANDS):
@@ -96,10 +101,19 @@ def write_recency(
         features[_BY_EXPOSURE, at] = log_falling[by_exposure[key]] / 2
         features[_SHORT_FACTOR, at], features[_LONG_FACTOR, at] = short_factor[1, band], long_factor[1, band]
         features[_UNEXPOSED, at] = unexposed
-        features[_UNEXPLAINED, at] = np.log(np.float32(1 + unexplained * unexposed**2))
         features[_BY_CASE, at] = log_falling[by_case[key]]
-        features[_RECENT_WEIGHT, at] = np.log(np.float32(share * size + 0.01))
+        logs[1, key], logs[2, key] = 1 + unexplained * unexposed**2, share * size + 0.01
+    for row, feature in ((1, _UNEXPLAINED), (2, _RECENT_WEIGHT)):
+        _take_logs(logs[row], size)
+        for key in range(size):
+            features[feature, bank.start + key] = logs[row, key]
     return by_time
+
+
+@inlined
+def _take_logs(values: Any, count: int) -> None:
+    for at in range(0, count, LANES):
+        store(values, at, log(load(values, at)))
 
 
 @compiled

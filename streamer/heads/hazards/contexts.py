@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.compiled import compiled
+from streamer.compiled import compiled, inlined
 
 _MIX = np.uint64(0xD6E8FEB86659FD93)
 
@@ -39,12 +39,8 @@ class Grouping:
     def grow(cls, categories: NDArray[np.uint64], columns: list[int], smallest: int) -> Grouping:
         """Below the first level, groups of fewer than `smallest` rows are not made."""
         most = len(categories) * len(columns) + 1
-        leaf, parent, key_of = (
-            np.zeros(len(categories), np.int32),
-            np.zeros(most, np.int32),
-            np.zeros(most, np.uint64),
-        )
-        levels = [0, 1]
+        parent, key_of = np.empty(most, np.int32), np.empty(most, np.uint64)  # only their start is used
+        leaf, levels, parent[0] = np.zeros(len(categories), np.int32), [0, 1], 0
         for column in columns:
             rows, least = np.flatnonzero(leaf >= levels[-2]), smallest if levels[-2] else 1
             table = _empty_table(len(rows))
@@ -82,7 +78,7 @@ def _add_up(parent: Any, counts: Any) -> None:
             counts[parent[group], k] += counts[group, k]
 
 
-@compiled
+@inlined
 def _probe(keys: Any, key: Any) -> int:
     """The slot that holds `key`, or the free one that it would take."""
     slot = np.int64(key >> np.uint64(32)) & (len(keys) - 1)
@@ -91,7 +87,7 @@ def _probe(keys: Any, key: Any) -> int:
     return int(slot)
 
 
-@compiled
+@inlined
 def _key(group: Any, category: Any) -> Any:
     key = (category ^ (np.uint64(group + 1) << np.uint64(20))) * _MIX
     return ((key ^ (key >> np.uint64(31))) * _MIX) | np.uint64(1)
