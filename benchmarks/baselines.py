@@ -18,11 +18,14 @@ class OneCase:
         self.sink, self.layers = sink, {}
 
     def extend(self, layer, query, key, value):
-        self.layers[layer] = self._by_head(key), self._by_head(value)
+        self.store(layer, key, value)
         attended = functional.scaled_dot_product_attention(
             self._by_head(query), *self.layers[layer], is_causal=True
         )
         return attended[0].transpose(0, 1)[int(self.sink) :]
+
+    def store(self, layer, key, value):
+        self.layers[layer] = self._by_head(key), self._by_head(value)
 
     def probe(self, layer, query):
         return functional.scaled_dot_product_attention(query.transpose(1, 2), *self.layers[layer]).transpose(

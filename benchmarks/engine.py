@@ -224,7 +224,7 @@ def replay(log):
 
 
 def reshaped(log, size, length, active):
-    """The log's own activities and gaps, cut into cases of one length, `active` of which take turns."""
+    """The log's activities, cut into cases of one length, `active` of which take turns. A wait is 30 s."""
     vocabulary = Vocabulary()
     cases = Sequences.of_log(log.events, vocabulary)
     wave, within = np.divmod(np.arange(size), length * active)
@@ -233,15 +233,15 @@ def reshaped(log, size, length, active):
     activity = np.array(vocabulary.names, object)[
         cases.activity[(case * length + position) % len(cases.time)]
     ]
-    return Events.of(case.astype(str), activity, cases.time[0] + np.arange(size) * 10_000_000)
+    return Events.of(case.astype(str), activity, cases.time[0] + np.arange(size) * (30_000_000 // active))
 
 
 def shapes(log):
     inputs = {
         "1 active case of 20 events": (60_000, 20, 1, {}),
-        "1,000 active cases of 20": (60_000, 20, 1000, {}),
-        "10,000 active cases of 20": (200_000, 20, 10_000, {}),
+        "1,000 active cases of 20": (2_000_000, 20, 1000, {}),
         "100,000 active cases of 20": (2_000_000, 20, 100_000, {}),
+        "the same with `--cache-size 2GiB`": (2_000_000, 20, 100_000, {"cache_bytes": 2 << 30}),
         "100,000 active cases of 3": (300_000, 3, 100_000, {}),
         "12 active cases of 20": (60_000, 20, 12, {}),
         "12 active cases of 500": (60_000, 500, 12, {}),

@@ -36,6 +36,13 @@ class Placement(NamedTuple):
     first: NDArray[np.int64]  # per new event, the first event of its run
     asked: NDArray[np.int64]  # the places in `new` of the asked events
 
+    def of_new(self, rows: slice) -> "Placement":
+        """For some of the new events, once those before them have been encoded."""
+        low, high = self.asked.searchsorted([rows.start, rows.stop])
+        return self._replace(
+            new=self.new[rows], first=self.first[rows], asked=self.asked[low:high] - rows.start
+        )
+
 
 class _Pool(NamedTuple):
     """Pages form chains, one per cached run. What describes a run is kept at its first page."""

@@ -213,6 +213,17 @@ def log(x: Any) -> Any:
 
 
 @inlined
+def sine(turns: Any) -> Any:
+    """Of an angle in whole turns, good to float32's own rounding."""
+    part = turns - _nearest_whole(turns)
+    part = larger(smaller(part, spread(0.5) - part), spread(-0.5) - part)
+    angle = part * spread(2 * np.pi)
+    square = angle * angle
+    series = (spread(-1 / 39_916_800) * square + spread(1 / 362_880)) * square + spread(-1 / 5040)
+    return ((((series * square + spread(1 / 120)) * square) + spread(-1 / 6)) * square + spread(1)) * angle
+
+
+@inlined
 def sigmoid(x: Any) -> Any:
     return spread(1) / (spread(1) + _exp(smaller(spread(0) - x, spread(40))))
 

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamer.engine.records import iso_times
+from streamer.engine.records import iso_time
 from streamer.events.batch import NO_TIME, SECOND
 from streamer.events.schemas import SCHEMA_VERSION
 from streamer.state.store import CaseStore
@@ -36,7 +36,8 @@ class Subject(NamedTuple):
         if latest is None:
             latest = {"seq": case["length"], "activity": case["activity"], "time": case["last"]}
             carried = store.current[slot, attributes.first_carried :]
-        fields = dict(zip(attributes.fields.carried, attributes.texts.texts[carried], strict=True))
+        names = attributes.fields.carried
+        fields = dict(zip(names, attributes.texts.texts[carried], strict=True)) if names else {}
         activity = store.activities.texts[latest["activity"]]
         return cls(
             int(slot),
@@ -63,7 +64,7 @@ def overdue(subject: Subject, due: int, usual: float, row: int) -> RaisedAlert:
         f"Case '{subject.case_id}' has been silent for {format_duration(silence)} since '{subject.activity}'"
     )
     message += f"; nine in ten like it go on within {format_duration(usual)}." if usual <= silence else "."
-    details = {"since": _iso(subject.time), "silence": silence, "usual_wait": _rounded(usual)}
+    details = {"since": iso_time(subject.time), "silence": silence, "usual_wait": _rounded(usual)}
     return RaisedAlert(subject, due, _record("overdue", subject, due, details, message), row, True)
 
 
@@ -84,13 +85,13 @@ def at_risk(
         f"Case '{subject.case_id}', at '{subject.activity}', is {min(p_late, 0.99):.0%} likely to miss its "
         f"deadline, which is {format_duration((deadline - time) / SECOND)} away."
     )
-    details = {"deadline": _iso(deadline), "p_late": round(p_late, 3)}
+    details = {"deadline": iso_time(deadline), "p_late": round(p_late, 3)}
     return RaisedAlert(subject, time, _record("at_risk", subject, time, details, message), row, by_time)
 
 
 def deadline_missed(subject: Subject, time: int, deadline: int, row: int, by_time: bool) -> RaisedAlert:
-    message = f"Case '{subject.case_id}' had not ended by its deadline, {_iso(deadline)}."
-    record = _record("deadline_missed", subject, time, {"deadline": _iso(deadline)}, message)
+    message = f"Case '{subject.case_id}' had not ended by its deadline, {iso_time(deadline)}."
+    record = _record("deadline_missed", subject, time, {"deadline": iso_time(deadline)}, message)
     return RaisedAlert(subject, time, record, row, by_time)
 
 
@@ -123,7 +124,7 @@ def _record(kind: str, subject: Subject, time: int, details: dict[str, Any], mes
         "schema": SCHEMA_VERSION,
         "id": hashlib.blake2b(identity, digest_size=16).hexdigest(),
         "kind": kind,
-        "timestamp": _iso(time),
+        "timestamp": iso_time(time),
         "case_id": subject.case_id,
         "seq": subject.seq,
         "activity": subject.activity,
@@ -135,7 +136,3 @@ def _record(kind: str, subject: Subject, time: int, details: dict[str, Any], mes
 
 def _rounded(value: float) -> float:
     return float(f"{value:.2g}")
-
-
-def _iso(time: int) -> str:
-    return iso_times(np.array([time]))[0]

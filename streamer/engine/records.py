@@ -72,8 +72,15 @@ def iso_times(times: NDArray[np.int64]) -> list[str]:
     """With as many decimals as each needs: none, three or six."""
     if not np.count_nonzero(times % SECOND):
         return np.datetime_as_string(times.view("M8[us]"), "s", "UTC").tolist()
-    text = " ".join(np.datetime_as_string(times.view("M8[us]"), "us", "UTC").tolist())
-    return text.replace(".000000Z", "Z").replace("000Z", "Z").split()
+    return _shortened(" ".join(np.datetime_as_string(times.view("M8[us]"), "us", "UTC").tolist())).split()
+
+
+def iso_time(time: int) -> str:
+    return _shortened(f"{np.datetime64(int(time), 'us')}Z")
+
+
+def _shortened(times: str) -> str:
+    return times.replace(".000000Z", "Z").replace("000Z", "Z")
 
 
 def rounded(values: NDArray[Any]) -> NDArray[np.float64]:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from streamer.attention.cache import KVCache
 from streamer.attention.graphs import BUCKETS, upload
+from streamer.attention.kernels import PAGED
 from streamer.attention.pages import Placement
 from streamer.attention.plain import PlainAttention
 from streamer.attention.pool import CacheShape
@@ -18,6 +19,8 @@ from streamer.attention.protocol import Attention
 from streamer.forecast.paged import LEAST_PAGES, UNCACHED_PAGES, PagedForecaster, announce_kernel, parts_of
 from streamer.forecast.protocol import Prediction, Runtime
 from streamer.forecast.sequences import Sequences
+
+_EVENTS_AT_ONCE = 2048  # on a CPU, so that the working memory stays in its caches
 
 
 class CachedForecaster(PagedForecaster):
@@ -33,7 +36,7 @@ class CachedForecaster(PagedForecaster):
 
     @abstractmethod
     def prepare(self, sequences: Sequences, events: NDArray[np.int64]) -> Sequence[NDArray[Any]]:
-        """The network's inputs for `events`, which end each run and include the asked ones."""
+        """The network's inputs: a row for each of `events`, which end each run and include the asked ones."""
 
     @abstractmethod
     def encode(self, attention: Attention, asked: Tensor, *inputs: Tensor) -> Tensor:
@@ -43,8 +46,14 @@ class CachedForecaster(PagedForecaster):
     imagine = torch.inference_mode()(PagedForecaster.imagine)
 
     def encode_placed(self, sequences: Sequences, placement: Placement) -> Tensor:
-        inputs = [placement.asked, *self.prepare(sequences, placement.new)]
-        return self.cache.run(placement, self.encode, inputs)
+        inputs = self.prepare(sequences, placement.new)
+        if self.cache.kernel is not PAGED or len(placement.new) <= _EVENTS_AT_ONCE:
+            return self.cache.run(placement, self.encode, [placement.asked, *inputs])
+        encoded = []
+        for start in range(0, len(placement.new), _EVENTS_AT_ONCE):
+            part = placement.of_new(rows := slice(start, start + _EVENTS_AT_ONCE))
+            encoded.append(self.cache.run(part, self.encode, [part.asked, *(each[rows] for each in inputs)]))
+        return self.join(encoded)
 
     def join(self, encoded: list[Tensor]) -> Tensor:
         return torch.cat(encoded)

@@ -93,6 +93,14 @@ def test_a_cache_that_is_too_small_changes_nothing(model):
     assert_same(forecaster.forecast(sequences), start(model)[0].forecast(sequences))
 
 
+def test_a_batch_that_is_encoded_a_part_at_a_time_gives_the_same(model, monkeypatch):
+    forecaster, sequences, _ = start(model)
+    ends = replace(sequences, asked=np.minimum(sequences.asked, 2))
+    expected = forecaster.forecast(ends)
+    monkeypatch.setattr("streamer.forecast.cached._EVENTS_AT_ONCE", 37)
+    assert_same(start(model)[0].forecast(ends), expected)
+
+
 def test_another_history_under_the_same_case_number_is_not_mistaken_for_it(model):
     forecaster, sequences, _ = start(model)
     expected = forecaster.forecast(sequences)

@@ -107,7 +107,7 @@ class DtppForecaster(CachedForecaster):
         return [recent, self._model.scales.clocks(sequences, events), *read]
 
     def encode(self, attention: Attention, asked: Tensor, *inputs: Tensor) -> Tensor:
-        state = self._network.encode(attention, *inputs).index_select(0, asked)
+        state = self._network.encode(attention, *inputs, asked=asked)
         return torch.cat(self._network.live(state, inputs[0][:, 0].index_select(0, asked), attention), 1)
 
     def predict(self, sequences: Sequences, encoded: Tensor) -> Prediction:

@@ -80,9 +80,15 @@ class Layer(nn.Module):
         self.expand = nn.Linear(shape.width, 2 * shape.width)
         self.contract = nn.Linear(2 * shape.width, shape.width, bias=False)
 
-    def forward(self, state: Tensor, index: int, attention: Attention) -> Tensor:
+    def forward(self, state: Tensor, index: int, attention: Attention, only: Tensor | None) -> Tensor:
+        """The other events than `only` leave their keys and values, and are taken no further."""
         query, key, value = self.project(_normal(state)).unflatten(1, (3, self.shape.heads, -1)).unbind(1)
-        attended = _tanh(attention.extend(index, query, key, value).flatten(1))
+        if only is None:
+            attended = attention.extend(index, query, key, value)
+        else:
+            attention.store(index, key, value)
+            state, attended = state.index_select(0, only), attention.probe(index, query[only, None])
+        attended = _tanh(attended.flatten(1))
         state = torch.addmm(state, attended, self.merge.weight.T)
         hidden = functional.dropout(self.expand(_normal(state)).relu_(), self.shape.dropout, self.training)
         return torch.addmm(state, hidden, self.contract.weight.T)
@@ -163,8 +169,8 @@ class Network(nn.Module):
             self.attributes = nn.Parameter(torch.zeros(shape.attribute_tokens, shape.width))
             self.read_changes = nn.Parameter(torch.zeros(2 * shape.fields, shape.width))
 
-    def encode(self, attention: Attention, *inputs: Tensor) -> Tensor:
-        """[events, RECENT] tokens, [events, CLOCKS] and any attributes to states, [events, width]."""
+    def encode(self, attention: Attention, *inputs: Tensor, asked: Tensor | None = None) -> Tensor:
+        """[events, RECENT] tokens, [events, CLOCKS] and any attributes to the states of all, or the asked."""
         recent, clocks, *attributes = inputs
         state = functional.embedding_bag(recent + self.places, self.embeddings.flatten(0, 1), mode="sum")
         state = self.read_clocks(self.waves(clocks)).add_(state)
@@ -173,7 +179,7 @@ class Network(nn.Module):
             values = functional.embedding_bag(tokens, self.attributes, mode="sum", padding_idx=MISSING)
             state = torch.addmm(state + values, changes, self.read_changes)
         for index, layer in enumerate(self.layers):
-            state = layer(state, index, attention)
+            state = layer(state, index, attention, asked if index + 1 == len(self.layers) else None)
         return functional.dropout(_normal(state), self.shape.dropout, self.training)
 
     def live(self, state: Tensor, token: Tensor, attention: Attention) -> tuple[Tensor, Tensor]:

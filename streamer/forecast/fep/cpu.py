@@ -23,7 +23,7 @@ class EncoderLayers(NamedTuple):
     """As `packed` gives them. Those of the blocks are stacked."""
 
     scales: Any
-    frequencies: Any
+    turns: Any  # from the features to the angle of each sine, and then of each cosine as a sine
     embed: Any
     norms: Any  # before each block's attention and feed-forward, and the final one
     query: Any
@@ -106,21 +106,14 @@ def encode(
 
 @compiled
 def _inputs(net: EncoderLayers, identities: Any, activity: Any, events: Any, values: Any) -> Any:
-    inputs, phases = (
-        np.empty((len(events), len(net.embed) - 1), np.float32),
-        dense(values[: len(events)], net.frequencies),
-    )
-    scaled = identities.shape[1]
-    sines = scaled + len(net.scales)
-    waves = (inputs.shape[1] - sines) // 2
+    turns, scaled = dense(values[: len(events)], net.turns), identities.shape[1]
+    inputs = np.empty((len(events), scaled + len(net.scales) + LANES), np.float32)
     for row, event in enumerate(events):
         for i in range(scaled):
-            inputs[row, i] = identities[activity[event], i]
+            inputs[row, i] = identities[np.uint64(activity[event]), i]
         for i in range(len(net.scales)):
-            inputs[row, scaled + i] = values[row, i] * net.scales[i]
-        for i in range(waves):
-            phase = phases[row, i]
-            inputs[row, sines + i], inputs[row, sines + waves + i] = np.sin(phase), np.cos(phase)
+            inputs[row, np.uint64(scaled + i)] = values[row, i] * net.scales[i]
+        store(inputs, (row + 1) * inputs.shape[1] - LANES, simd.sine(load(turns, row * LANES)))
     return inputs
 
 

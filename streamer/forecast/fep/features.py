@@ -49,6 +49,7 @@ FEATURES = len(Feature)
 SETS = 4  # the activities seen, seen twice, among the last 4 and among the last 10
 TIE, ABSENT = -12.0, -16.0  # stand-ins for the logarithm of no time, and of no such event
 _MONTH = 30.436875
+_LOGS = np.log(np.arange(256).clip(1))
 _PERIOD = {Feature.HOUR: 24, Feature.HOUR_OF_WEEK: 168, Feature.DAY_OF_MONTH: _MONTH}
 
 # Each feature with the difference beyond which two histories are simply unlike: for some, fine and coarse.
@@ -104,6 +105,17 @@ def _log_time(microseconds: int) -> float:
 
 
 @inlined
+def _log_count(count: int) -> float:
+    return float(_LOGS[count] if count < len(_LOGS) else np.log(count))
+
+
+@inlined
+def _within(amount: float, period: float) -> float:
+    """As `%`, which takes ten times as long."""
+    return float(amount - np.floor(amount / period) * period)
+
+
+@inlined
 def _mix(tag: int, code: int) -> int:
     """Tags stay below 2**24, where float32 holds them exactly."""
     return (tag * 1_000_003 + (code + 7) * (code + 11) * 2_654_435_761) % 16_777_213
@@ -116,6 +128,18 @@ def _describe(
     values, sets = np.zeros((len(events), FEATURES), np.float32), np.zeros((len(events), SETS), np.int64)
     coordinates = np.empty((len(events), COORDINATES), np.float32)
     attributes = np.empty((len(events), labels.shape[1] + numbers.shape[1]), np.int64)
+    runs, features = (
+        (offsets, activity, time, skipped, started),
+        Features(values, coordinates, sets, attributes),
+    )
+    _describe_each(runs, labels, numbers, events, features)
+    return features
+
+
+@inlined
+def _describe_each(runs: Any, labels: Any, numbers: Any, events: Any, features: Features) -> None:
+    """Apart from what allocates, so that numba counts no references to each row."""
+    (offsets, activity, time, skipped, started), (values, coordinates, sets, attributes) = runs, features
     run = 0
     for row, event in enumerate(events):
         while offsets[run + 1] <= event:
@@ -132,11 +156,11 @@ def _describe(
         )
         out[Feature.SINCE_SAME.value] = _log_time(now - time[same]) if same >= 0 else ABSENT
         out[Feature.ECHO_GAP.value] = _log_time(time[same + 1] - time[same]) if same >= 0 else ABSENT
-        out[Feature.POSITION.value] = np.log(1 + steps + skipped[run])
+        out[Feature.POSITION.value] = _log_count(1 + steps + skipped[run])
         hours = now / (3600 * SECOND)
-        out[Feature.HOUR.value] = hours % 24
-        out[Feature.HOUR_OF_WEEK.value] = (hours + 72) % 168  # 1970 began on a Thursday
-        out[Feature.DAY_OF_MONTH.value] = hours / 24 % _MONTH
+        out[Feature.HOUR.value] = _within(hours, 24)
+        out[Feature.HOUR_OF_WEEK.value] = _within(hours + 72, 168)  # 1970 began on a Thursday
+        out[Feature.DAY_OF_MONTH.value] = _within(hours / 24, _MONTH)
         out[Feature.DAY.value] = hours / 24 - 18_000
         out[Feature.CASE.value] = started[run] % 16_777_213
         for axis in range(COORDINATES):
@@ -146,7 +170,6 @@ def _describe(
             if steps:
                 change = UNCHANGED if value == _bits(labels, numbers, event - 1, field) else CHANGED
             attributes[row, field] = value | change << 32
-    return Features(values, coordinates, sets, attributes)
 
 
 @inlined
@@ -189,9 +212,9 @@ def _describe_order(activity: Any, start: int, event: int, out: Any, sets: Any) 
             lately |= 1 << (code & 63)
             sets[2 + (back >= 4)] = sets[3] = lately
     sets[0], sets[1] = seen, twice
-    out[Feature.OCCURRENCES.value], out[Feature.STREAK.value] = np.log(occurrences), np.log(streak)
-    out[Feature.STEPS_SINCE_SAME.value] = np.log(event - same) if same >= 0 else 5
-    out[Feature.VARIETY.value] = np.log(variety)
+    out[Feature.OCCURRENCES.value], out[Feature.STREAK.value] = _log_count(occurrences), _log_count(streak)
+    out[Feature.STEPS_SINCE_SAME.value] = _log_count(event - same) if same >= 0 else 5
+    out[Feature.VARIETY.value] = _log_count(variety)
     out[Feature.FIRST.value], out[Feature.COUNTS.value] = activity[start], counts % 16_777_213
     out[Feature.SEEN.value] = seen % 16_777_213
     out[Feature.ECHO.value] = activity[same + 1] if same >= 0 else -1

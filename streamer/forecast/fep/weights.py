@@ -97,7 +97,7 @@ def layers_of(config: FepConfig, arrays: Arrays) -> tuple[EncoderLayers, Decoder
     norms = [block + norm for block in blocks for norm in ("attention_norm", "feed_norm")] + ["encoder.norm"]
     encoder = EncoderLayers(
         SCALES,
-        packed(FREQUENCIES.T),
+        packed(np.tile(FREQUENCIES.T, (2, 1)) / (2 * np.pi), np.repeat([0, 0.25], FREQUENCIES.shape[1])),
         layer("embed"),
         np.array([[arrays[f"{norm}.weight"], arrays[f"{norm}.bias"]] for norm in norms]),
         stacked("project", slice(width)),
