@@ -1,6 +1,6 @@
 """The engine beside the first release, what a user would assemble and its floor, and on awkward inputs.
 
-python -m benchmarks.engine [release] [attributes] [baselines] [replay] [shapes] [--dtpp FOLDER]
+python -m benchmarks.engine [release] [host] [attributes] [baselines] [replay] [shapes] [--dtpp FOLDER]
                             [--baseline FOLDER|COMMIT]
 
 FOLDER keeps the DTPP that is trained on bpi2012, for the next run. Times are CPU time on one core.
@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -41,7 +42,8 @@ from streamer.forecast.vocabulary import Vocabulary
 from tests.support.cluster import frame_of
 
 AS_REPLAY = EngineOptions(durable=False, scoring=False, device="cpu")
-OTHER_LOG = "bpi2019_variants.parquet"
+# The last two were never profiled. One has very long cases, and the other 624 activities.
+RELEASE_LOGS = "eval/bpi2012", "pretrain/bpi2019_variants", "pretrain/lastfm_listens", "pretrain/bpi2011"
 FLOOR = {"aten::addmm", "aten::addmm_", "aten::mm", "aten::bmm", "attention"}
 _RECOMPUTE_RATES = {}
 
@@ -128,7 +130,7 @@ def baseline_rates(models, log):
 def release(log):
     """Each version in a process of its own, by turns."""
     checkouts = checkout_of(log.baseline), ROOT
-    for path in (real_data() / "eval" / "bpi2012.parquet", real_data() / "pretrain" / OTHER_LOG):
+    for path in (real_data() / f"{name}.parquet" for name in RELEASE_LOGS):
         runs = [[worker_costs(checkout, path) for checkout in checkouts] for _ in range(log.runs)]
         (before, lone_before), (now, lone) = np.median(runs, axis=0)
         yield {
@@ -145,6 +147,31 @@ def worker_costs(checkout, path):
     environment = os.environ | {"PYTHONPATH": str(checkout)}
     done = subprocess.run(line, env=environment, cwd=checkout, check=True, stdout=subprocess.PIPE)
     return list(map(float, done.stdout.split()))
+
+
+def host(log):
+    """What a GPU would leave to the CPU: all but the network's two compiled calls."""
+    events, spent = repeated(log.events, 700_000), Counter()
+
+    def timing(name, function):
+        def call(*arguments):
+            result, _, seconds = timed(partial(function, *arguments))
+            spent[name] += seconds * 1e6 / len(events)
+            return result
+
+        return call
+
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        frame_of(events).write_parquet(path := Path(scratch, "log.parquet"))
+        before = worker_costs(checkout_of(log.baseline), path)[0]
+        for home, name in ((fep_cpu, "encode"), (fep_cpu, "decode"), (EngineCore, "learn")):
+            stack.enter_context(patch.object(home, name, timing(name, getattr(home, name))))
+        whole = 1e6 / engine_rate([pretrained()], events)
+    left = whole - spent["encode"] - spent["decode"]
+    parts = {"the engine": whole, "without its network": left, "and without learning": left - spent["learn"]}
+    yield {"the baseline, µs an event": f"{before:.1f}"} | {
+        name: f"{cost:.1f} ({cost / before:.0%})" for name, cost in parts.items()
+    }
 
 
 def attributes(log):
@@ -268,7 +295,7 @@ def shapes(log):
 
 def main():
     parser = parser_of(
-        __doc__, {part.__name__: part for part in (release, attributes, baselines, replay, shapes)}
+        __doc__, {part.__name__: part for part in (release, host, attributes, baselines, replay, shapes)}
     )
     parser.add_argument("--dtpp", type=Path)
     parser.add_argument("--baseline", default="7a7618f", help="a checkout, or a commit")

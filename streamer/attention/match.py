@@ -40,7 +40,7 @@ class Keys(NamedTuple):
     bin: NDArray[np.int32]
 
 
-class Weights(NamedTuple):
+class ScoreWeights(NamedTuple):
     """One row per query, with each head's weights after the last head's."""
 
     penalties: NDArray[np.float32]
@@ -94,7 +94,7 @@ def _weighed(sums: Any, weights: Any, at: int, step: int, values: Any) -> Any:
 
 
 @inlined
-def _score(weights: Weights, row: int, head: int, blocks: Any) -> Any:
+def _score(weights: ScoreWeights, row: int, head: int, blocks: Any) -> Any:
     """Four heads' scores of two blocks of keys, so that each weight is loaded once for both."""
     (penalties, own, step), (apart, measured, vectors, left, right) = weights, blocks
     lefts = rights = spread(0), spread(0), spread(0), spread(0)
@@ -154,7 +154,7 @@ def _collect(shares: Any, first: int, classes: Any, scales: Any, out: Any, query
 def match(
     queries: Any,
     points: Points,
-    weights: Weights,
+    weights: ScoreWeights,
     keys: Keys,
     start: int,
     size: int,

@@ -65,7 +65,7 @@ def test_fused_match_attention_equals_the_plain_kind(size, labels, seed):
     points = match.Points(floats(queries, 5), masks(queries, 2), floats(queries, 2))
     periods, weights = np.float32([3, 3, 1e12, 1e12, 4]), (floats(queries, match.HEADS, 13) - 1.5) * 4
     fused = [np.zeros((queries, *shape), np.float32) for shape in ((4, labels), (4, 64), (2, LANES))]
-    by_kind = match.Weights(*(part.reshape(queries, -1) for part in np.split(weights, [9], 2)), 9)
+    by_kind = match.ScoreWeights(*(part.reshape(queries, -1) for part in np.split(weights, [9], 2)), 9)
     match.match(np.arange(queries), points, by_kind, keys, start, size, periods, *fused)
 
     gaps, bits, differences = (

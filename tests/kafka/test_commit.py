@@ -27,6 +27,7 @@ def commit(service, joined, offsets):
     records = OutgoingRecords.to(service.input, 0, [b"key"], [b"value"])
     by_partition = {number: {number: offset} for number, offset in offsets.items()}
     committer.start(Transaction([records], [], by_partition, lambda _: None), generation).result()
+    # Always read with kafka-python, as a command or a replica with the other client would.
     return service.admin.committed(service.group, service.input, [0, 1])
 
 

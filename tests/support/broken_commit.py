@@ -20,5 +20,5 @@ def commit_in_two(committer, writer, transaction, generation):
 
 
 if __name__ == "__main__":
-    Committer._exactly_once, Committer.begin = commit_in_two, lambda *_: None
+    Committer._exactly_once, Committer.begin = commit_in_two, lambda *_, **__: None
     sys.exit(main())

@@ -7,7 +7,7 @@ import numpy as np
 from streamer.attention import simd
 from streamer.attention.cpu import attend, write
 from streamer.attention.dense import add, add_row, dense, layer_norm, relu, silu, softmax
-from streamer.attention.match import HEADS, NO_EVIDENCE, Keys, Points, Weights, match
+from streamer.attention.match import HEADS, NO_EVIDENCE, Keys, Points, ScoreWeights, match
 from streamer.attention.simd import LANES, load, spread, store
 from streamer.compiled import compiled, inlined
 from streamer.forecast.fep.banks import DISTANCES, KEY_WIDTH, STATISTICS
@@ -146,7 +146,7 @@ def decode(net: DecoderLayers, encoded: Any, queries: Any, points: Points, keys:
             bank, high = table[queries.activity[place]], min(ends[place] - start, len(chosen))
             if bank.size:
                 part = labels[low:high], bins[low:high], evidence[low:high]
-                weights = Weights(penalties[low:high], vectors[low:high], DISTANCES)
+                weights = ScoreWeights(penalties[low:high], vectors[low:high], DISTANCES)
                 match(chosen[low:high], points, weights, keys, bank.start, bank.size, PERIODS, *part)
             for row in range(low, low if bank.size else high):
                 for head in range(HEADS):

@@ -103,8 +103,8 @@ class KafkaPythonAdmin:
         else:
             with self._asking(access) as admin:
                 found = admin.list_group_offsets({group: places})[group]
-        return {
-            place.partition: Offset(entry.offset, entry.metadata or "")
+        return {  # librdkafka ends what it commits with a null byte
+            place.partition: Offset(entry.offset, (entry.metadata or "").removesuffix("\0"))
             for place, entry in found.items()
             if entry and entry.offset >= 0
         }
