@@ -128,10 +128,10 @@ def baseline_rates(models, log):
 
 
 def release(log):
-    """Each version in a process of its own, by turns."""
+    """Each version in a process of its own, by turns. It takes two runs more than the other parts."""
     checkouts = checkout_of(log.baseline), ROOT
     for path in (real_data() / f"{name}.parquet" for name in RELEASE_LOGS):
-        runs = [[worker_costs(checkout, path) for checkout in checkouts] for _ in range(log.runs)]
+        runs = [[worker_costs(checkout, path) for checkout in checkouts] for _ in range(log.runs + 2)]
         (before, lone_before), (now, lone) = np.median(runs, axis=0)
         yield {
             "default engine, from empty": path.stem,
@@ -216,38 +216,43 @@ def repeated(events, size):
 
 
 def command_seconds(*arguments):
-    """The CPU time of the command's own process, which is its wall time where the monitor has a core too."""
+    """The CPU time of the command's own process, and the time by the clock."""
     script = (
-        "import sys, time; from streamer.cli.main import main; "
-        "status = main(sys.argv[1:]); print(time.process_time()); sys.exit(status)"
+        "import sys, time; from streamer.cli.main import program; "
+        "status = program(); print(time.process_time()); sys.exit(status)"
     )
     line = [sys.executable, "-c", script, *map(str, arguments)]
-    before = os.times()
     done, wall, _ = timed(partial(subprocess.run, line, check=True, capture_output=True))
-    own, after = float(done.stdout), os.times()
-    return own, sum(after[2:4]) - sum(before[2:4]) - own, wall
+    return float(done.stdout), wall
 
 
 def replay(log):
+    names = (
+        "`replay`",
+        "by the clock",
+        "with `--no-alerts`, by the clock",
+        "`Engine.forecast`",
+        "`Engine.process`",
+    )
     with tempfile.TemporaryDirectory() as scratch:
         for size in (70_000, 700_000):
             events, path = repeated(log.events, size), Path(scratch, "log.parquet")
             (frame := frame_of(events)).write_parquet(path)
-            own, monitor, wall = command_seconds("replay", path, "--out", Path(scratch, "out.jsonl"))
-            engine = size / engine_rate([pretrained()], events)
-            with as_commands_do():
-                python = [once(getattr(streamer.Engine(), name), frame) for name in ("forecast", "process")]
-            costs = dict(
-                zip(("`replay`", "`Engine.forecast`", "`Engine.process`"), (own, *python), strict=True)
-            )
-            yield (
-                {"events": f"{size:,}", "engine, events/s": f"{size / engine:,.0f}"}
-                | {name: f"{size / cost:,.0f} ({engine / cost:.0%})" for name, cost in costs.items()}
-                | {
-                    "`replay`'s monitor": f"{size / monitor:,.0f}",
-                    "`replay` by the clock": f"{size / wall:,.0f}",
-                }
-            )
+            line = "replay", path, "--out", Path(scratch, "out.jsonl")
+            runs = []
+            for _ in range(log.runs):
+                own, wall = command_seconds(*line)
+                with as_commands_do():
+                    python = [
+                        once(getattr(streamer.Engine(), name), frame) for name in ("forecast", "process")
+                    ]
+                quiet = command_seconds(*line, "--no-alerts")[1]
+                runs.append([size / engine_rate([pretrained()], events), own, wall, quiet, *python])
+            engine, *costs = np.median(runs, axis=0)
+            yield {"events": f"{size:,}", "engine, events/s": f"{size / engine:,.0f}"} | {
+                name: f"{size / cost:,.0f} ({engine / cost:.0%})"
+                for name, cost in zip(names, costs, strict=True)
+            }
 
 
 def reshaped(log, size, length, active):

@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir, closing, contextmanager
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -173,7 +174,8 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--client", choices=LIBRARIES, action="append")
     parser.add_argument("--baseline", default="7a7618f", help="a checkout, a commit, or 'none'")
-    parser.add_argument("--turns", type=int, default=5, help="of each load; 0 leaves out latency")
+    parser.add_argument("--turns", type=int, default=12, help="of each load; 0 leaves out latency")
+    parser.add_argument("--runs", type=int, default=3, help="of each backlog, of which the median is taken")
     parser.add_argument("--events", type=int, help="of the log, instead of all")
     parser.add_argument("--offsets-last", action="store_true", help="add a loop that sends its offsets last")
     parser.add_argument("--quix", action="store_true", help="add the same model in a Quix Streams app")
@@ -190,16 +192,17 @@ def main() -> None:
         folder = Path(temporary)
         warm_up(brokers, log, folder, [*baselines, ROOT])
         for library in given.client or LIBRARIES:
-            flags, before = ["--kafka-client", library, *given.flags], None
-            for checkout in baselines:
-                with caught_up(brokers, log, folder, *flags, checkout=checkout) as (*_, earlier):
-                    before = earlier
-                    rates.append(rate_row(library, Path(given.baseline).name, before, before))
-            with caught_up(brokers, log, folder, *flags) as (name, replica, now):
-                rates.append(rate_row(library, "this one", now, before or now))
-                if given.turns:
-                    wait_for(lambda: replica.is_ready() and not replica.metric("monitor_lag"))
-                    latencies += latency_rows(brokers, library, name, log, given)
+            flags = ["--kafka-client", library, *given.flags]
+            runs: dict[Path, list[Rates]] = {checkout: [] for checkout in (*baselines, ROOT)}
+            for run, checkout in product(range(given.runs), runs):
+                with caught_up(brokers, log, folder, *flags, checkout=checkout) as (name, replica, measured):
+                    runs[checkout].append(measured)
+                    if given.turns and (run + 1, checkout) == (given.runs, ROOT):
+                        wait_for(lambda: replica.is_ready() and not replica.metric("monitor_lag"))
+                        latencies += latency_rows(brokers, library, name, log, given)
+            medians = [Rates(*np.median(each, axis=0)) for each in runs.values()]
+            versions = [*(Path(given.baseline).name for _ in baselines), "this one"]
+            rates += [rate_row(library, *each, medians[0]) for each in zip(versions, medians, strict=True)]
         for table in filter(None, (rates, latencies)):
             print_table(table)
         if given.quix:

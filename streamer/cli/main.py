@@ -13,7 +13,7 @@ from streamer.text import printable
 
 def program() -> int:
     """`main` in a process of its own."""
-    # At Python's own pace, the collector would walk torch's objects for a second while loading and leaving.
+    # By default the collector would walk the libraries' objects again and again while loading and leaving.
     gc.set_threshold(100_000)
     status = main()
     if "triton" not in sys.modules:  # training loads it, and it reports what is not collected as a leak

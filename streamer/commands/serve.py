@@ -134,7 +134,7 @@ def run(settings: ServeSettings) -> None:
         topic = patiently(lambda: await_input(admin, settings.input_topic, stop), stop, waiting)
         roles: list[Callable[[], None]] = []
         if settings.role != "monitor":
-            from streamer.kafka.forecast_role import forecast_role  # the monitor needs no torch
+            from streamer.kafka.forecast_role import forecast_role  # the monitor needs no model
 
             busy = open_client(connection, writer_process=True)
             roles.append(

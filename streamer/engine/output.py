@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import stat
 import sys
 import threading
 from collections.abc import Iterable, Iterator
@@ -75,8 +76,10 @@ def _whole_file(target: Path, stop: threading.Event | None) -> Iterator[BinaryIO
     try:
         with partial.open("wb") as file:
             if target.exists():
-                partial.chmod(target.stat().st_mode)
+                partial.chmod(target.stat().st_mode | stat.S_IWUSR)  # another process may append to it
             yield file
+            if target.exists():
+                partial.chmod(target.stat().st_mode)
     except BaseException:
         partial.unlink(missing_ok=True)
         raise

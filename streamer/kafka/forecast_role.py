@@ -144,7 +144,7 @@ def _warm_up(options: ForecastOptions, engine: EngineCore) -> None:
     warm_up(options.models, options.engine)
     capture_graphs(engine)
     Routing(2).homes([b""])  # compiles the hash
-    gc.freeze()  # or each full collection walks all of torch, which shows in the slowest latencies
+    gc.freeze()  # or each full collection walks all the libraries, which shows in the slowest latencies
 
 
 def _create_topics(admin: Admin, options: ForecastOptions, topic: Topic, partitions: int) -> OutputTopics:

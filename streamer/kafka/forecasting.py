@@ -41,7 +41,7 @@ from streamer.kafka.topics import OutputTopic
 _TICK_EVERY = 0.5  # seconds; event time moves on between records too
 # A young engine learns from small batches, and a commit would cost more than each. So several share one.
 _SMALL_BATCH, _SHARED_FOR = 1024, 0.05
-_LEARNING_WAITS = 0.005  # seconds for records, during whose commit it would cost no latency
+_LEARNING_WAITS = 0.005  # seconds for more records, since during their commit it would delay none
 _HELD_BACK_AFTER = 2.0  # seconds; waiting this long for other partitions is no part of ordinary forwarding
 
 
@@ -102,12 +102,11 @@ class Forecasting:
         return waiting >= self._engine.batch_limit or self._is_loading()
 
     def next_transaction(self, timeout: float, begin: Begin | None) -> Transaction | None:
-        if self._engine.busy or self._is_loading():
-            timeout = 0
-        elif self._unlearned:
-            timeout = min(timeout, _LEARNING_WAITS)
+        patience = min(timeout, _LEARNING_WAITS) if self._unlearned else timeout
         try:
-            self._input.fetch(self._engine.batch_limit, timeout)
+            self._input.fetch(
+                self._engine.batch_limit, 0 if self._engine.busy or self._is_loading() else patience
+            )
             self._input_trouble = ""
         except RegistryUnavailable as error:
             self._input_trouble = str(error)
