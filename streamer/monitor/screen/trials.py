@@ -85,25 +85,18 @@ def advance(
     """Take in events[start:stop] and score the trials that have passed by `clock`.
 
     Writes (source, band, lane) to `suspects` where recent trials stray from their strata; returns how many.
+    Each trial's bit for each lane that it hit goes to `lanes_hit` [BANDS, events].
     """
     scratch = np.empty((_AT_ONCE, LANES), np.uint16), np.empty((_AT_ONCE, 2), np.int64)
-    counts = strata, series, renewed, suspects
-    return _advance(events, start, stop, clock, buckets, cursors, lanes_hit, counts, scratch)
+    memory, counts = (events, buckets, cursors, lanes_hit), (strata, series, renewed, suspects)
+    return _advance(memory, start, stop, clock, counts, scratch)
 
 
 @inlined
-def _advance(
-    events: np.ndarray,
-    start: int,
-    stop: int,
-    clock: int,
-    buckets: np.ndarray,
-    cursors: np.ndarray,
-    lanes_hit: np.ndarray,
-    counts: Any,
-    scratch: Any,
-) -> int:
-    (strata, series, renewed, suspects), (hits, closed), found = counts, scratch, 0
+def _advance(memory: Any, start: int, stop: int, clock: int, counts: Any, scratch: Any) -> int:
+    """Apart from what allocates, so that numba counts no references to the arrays."""
+    (events, buckets, cursors, lanes_hit), (strata, series, renewed, suspects) = memory, counts
+    (hits, closed), found = scratch, 0
     for row in range(start, stop):
         _link(events, row, buckets)
     for band in range(BANDS):
