@@ -7,6 +7,7 @@ import sys
 
 import streamer
 from streamer.cli.commands import COMMANDS, load_command, suggestion
+from streamer.cli.interrupts import interrupt_outside_compiled_calls
 from streamer.errors import StreamerError
 from streamer.text import printable
 
@@ -15,6 +16,7 @@ def program() -> int:
     """`main` in a process of its own."""
     # By default the collector would walk the libraries' objects again and again while loading and leaving.
     gc.set_threshold(100_000)
+    interrupt_outside_compiled_calls()
     status = main()
     if "triton" not in sys.modules:  # training loads it, and it reports what is not collected as a leak
         gc.freeze()
