@@ -93,7 +93,8 @@ def floor_rate(models, events, **options):
 
 def recompute_rates(model, log):
     if model.id not in _RECOMPUTE_RATES:
-        _RECOMPUTE_RATES[model.id] = measure_recompute(model, log)
+        with as_commands_do():
+            _RECOMPUTE_RATES[model.id] = measure_recompute(model, log)
     return _RECOMPUTE_RATES[model.id]
 
 
