@@ -48,7 +48,9 @@ class Recompute:
         self.forecaster = model.start(runtime)
         # The history goes through torch, as a user's would. FEP's memory is read by the compiled loops.
         self.is_fep = model.kind == "fep"
-        self.encoder = getattr(model, "model", model).start_in_torch(runtime) if self.is_fep else self.forecaster
+        self.encoder = (
+            getattr(model, "model", model).start_in_torch(runtime) if self.is_fep else self.forecaster
+        )
 
     @torch.inference_mode()
     def forecast(self, activities, times_us):
