@@ -1,7 +1,6 @@
 """Ctrl-C. Raised where a compiled loop calls back into Python, it is lost or becomes a SystemError."""
 
 import signal
-import threading
 from types import FrameType
 
 _AGAIN_AFTER = 0.002  # seconds
@@ -12,7 +11,7 @@ def interrupt_outside_compiled_calls() -> None:
         signal.signal(signal.SIGINT, _interrupt)
 
 
-def _interrupt(number: int, frame: FrameType | None) -> None:
+def _interrupt(_number: int, frame: FrameType | None) -> None:
     callers = []
     while frame:
         if frame.f_globals.get("__name__", "").startswith("numba."):
@@ -20,4 +19,5 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
         frame = frame.f_back
     if not callers or "compile" in callers:  # compiling takes long, and can be stopped
         raise KeyboardInterrupt
-    threading.Timer(_AGAIN_AFTER, signal.raise_signal, [number]).start()
+    signal.signal(signal.SIGALRM, _interrupt)
+    signal.setitimer(signal.ITIMER_REAL, _AGAIN_AFTER)

@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 SCRIPT = """
-import signal, threading
+import signal
 import numpy as np
 from streamer.cli.interrupts import interrupt_outside_compiled_calls
 from streamer.forecast.waits import BINS, EVEN_SHAPE, summarise
@@ -10,9 +10,10 @@ from streamer.forecast.waits import BINS, EVEN_SHAPE, summarise
 interrupt_outside_compiled_calls()
 inputs = np.ones((5000, BINS), np.float32), EVEN_SHAPE[None], np.zeros(5000, np.int32), np.ones(1) / 2
 summarise(*inputs)
+signal.signal(signal.SIGPROF, signal.getsignal(signal.SIGINT))  # a timer stands in for the key
 for _ in range(20):
     try:
-        threading.Timer(0.003, signal.raise_signal, [signal.SIGINT]).start()
+        signal.setitimer(signal.ITIMER_PROF, 0.003)
         while True:
             summarise(*inputs)
             for _ in range(20_000):
